@@ -1,0 +1,98 @@
+"""`mini`: a small v-prediction model of square RGB images, conditioned on a prompt number."""
+
+import copy
+import math
+from typing import Any
+
+import torch
+from diffusers import DDIMScheduler
+from torch import Tensor, nn
+
+from invdiff.backbones import pictures
+from invdiff.backbones.unet import EMBEDDING, UNet
+from invdiff.denoiser import Denoiser, Guide, Translator
+from invdiff.hardware import best_device, mixed_precision, seeded
+
+TIMESTEPS = 1000
+SAMPLING_STEPS = 10
+
+
+def signal_and_noise(level: Tensor) -> tuple[Tensor, Tensor]:
+    """The cosine schedule's α and σ, shaped to scale images."""
+    angle = level[:, None, None, None] * math.pi / 2
+    return angle.cos(), angle.sin()
+
+
+class PromptEncoder(nn.Module):
+    """Φ. Prompt and environment are added, so that a pair with no examples still has an embedding."""
+
+    def __init__(self, prompts: nn.Embedding, code_size: int) -> None:
+        super().__init__()
+        self.prompts = prompts
+        self.environments = nn.Parameter(torch.zeros(code_size, EMBEDDING))
+
+    def forward(self, conditions: Tensor, codes: Tensor) -> Tensor:
+        # The factor lets these weights, which start at zero, reach the size of the prompts' in few steps.
+        return self.prompts(conditions) + 4 * codes @ self.environments
+
+
+class Mini(Denoiser):
+    def __init__(self, side: int, prompt_count: int) -> None:
+        super().__init__()
+        self.side = side
+        self.prompt_count = prompt_count
+        self.prompts = nn.Embedding(prompt_count + 1, EMBEDDING)
+        self.unet = UNet(side)
+
+    def add_noise(self, clean: Tensor, noise: Tensor, level: Tensor) -> Tensor:
+        alpha, sigma = signal_and_noise(level)
+        return alpha * clean + sigma * noise
+
+    def target(self, clean: Tensor, noise: Tensor, level: Tensor) -> Tensor:
+        alpha, sigma = signal_and_noise(level)
+        return alpha * noise - sigma * clean
+
+    def predict(self, noisy: Tensor, level: Tensor, conditions: Tensor) -> Tensor:
+        with mixed_precision(noisy.device):
+            return self.unet(noisy, level, self.prompts(conditions)).float()
+
+    def scheduler(self) -> Any:
+        kept = torch.linspace(0, math.pi / 2, TIMESTEPS + 1, dtype=torch.double).cos() ** 2
+        scheduler = DDIMScheduler(
+            TIMESTEPS,
+            trained_betas=(1 - kept[1:] / kept[:-1]).clamp(max=0.999).tolist(),
+            prediction_type="v_prediction",
+            timestep_spacing="trailing",
+        )
+        scheduler.set_timesteps(SAMPLING_STEPS)
+        return scheduler
+
+    def step_options(self) -> dict[str, Any]:
+        return {"eta": 1.0, "use_clipped_model_output": True}
+
+    def null_conditions(self, conditions: Tensor) -> Tensor:
+        return torch.full_like(conditions, self.prompt_count)
+
+    def build_guide(self, size: float, code_size: int) -> Guide:
+        return Guide(PromptEncoder(copy.deepcopy(self.prompts), code_size), UNet(self.side, size))
+
+    def build_copy(self, code_size: int) -> Guide:
+        return Guide(PromptEncoder(copy.deepcopy(self.prompts), code_size), copy.deepcopy(self.unet))
+
+    def summarise(self, clean: Tensor) -> dict[str, Tensor]:
+        return pictures.summarise(clean)
+
+    def build_features(self, shape: torch.Size, width: int) -> nn.Module:
+        return pictures.build_features(shape[0], shape[-1], width)
+
+    def fit_translator(self, clean: Tensor, environments: Tensor) -> Translator:
+        return pictures.fit_recolouring(clean, environments)
+
+
+def default_training_steps(side: int) -> int:
+    return 1500 * max(side, 16) // 16
+
+
+def untrained(side: int, prompt_count: int, seed: int) -> Mini:
+    with seeded(seed):
+        return Mini(side, prompt_count).to(best_device()).eval()

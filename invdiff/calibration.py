@@ -1,0 +1,85 @@
+"""Closing the loop: generate at the user's guidance scale, see what came out, and adjust Δ and the shares."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from invdiff.classifier import Classifier
+from invdiff.data import cross_table
+from invdiff.guidance import Guidance
+from invdiff.metrics import bias_scores
+from invdiff.sampling import Sampler
+
+TRIAL_SAMPLES = 1000
+DELTAS = (1.0, 1.1, 1.25, 1.5)
+# With this share of samples in the environment asked for, there is nothing left to correct.
+OBEDIENT = 0.95
+# A stronger guide must earn its cost by more than sampling noise.
+LEAST_GAIN = 0.02
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The prompts [N] asked for, and the prompts [N] and environments [N, factors] that a judge saw."""
+
+    prompts: Tensor
+    seen_prompts: Tensor
+    seen_environments: Tensor
+    counts: list[int]
+
+    @classmethod
+    def run(cls, sampler: Sampler, judge: Classifier, seed: int) -> "Trial":
+        prompts = sampler.each_prompt(max(20, TRIAL_SAMPLES // len(sampler.bank)))
+        seen = judge.label(judge.features(sampler.sample(prompts, seed)))
+        return cls(prompts, seen[:, 0], seen[:, 1:], judge.class_counts[1:])
+
+    @property
+    def fidelity(self) -> float:
+        return float((self.seen_prompts == self.prompts).float().mean())
+
+    @property
+    def imbalance(self) -> float:
+        factors = zip(self.seen_environments.T, self.counts, strict=True)
+        return float(torch.stack([bias_scores(self.prompts, seen, count) for seen, count in factors]).mean())
+
+
+def corrected_shares(confusion: Tensor) -> Tensor:
+    """What to ask for so that an even mix comes out, given counts [asked, seen] for one prompt."""
+    count = len(confusion)
+    outcomes = F.normalize(confusion + torch.eye(count), p=1, dim=1)
+    shares = torch.full((count,), 1 / count)
+    for _ in range(50):
+        # Richardson-Lucy steps. The floor keeps a mistaken judge from shutting an environment out.
+        shares = F.normalize(
+            (shares * (outcomes @ (1 / (shares @ outcomes))) / count).clamp(min=0.2 / count), p=1, dim=0
+        )
+    return shares
+
+
+def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int, tune_delta: bool) -> None:
+    """Set `guidance`'s Δ and shares. `sampler` must sample through it."""
+    config = guidance.config
+    best: tuple[float, float, Trial, Tensor] | None = None
+    for delta in DELTAS if tune_delta else (config.delta,):
+        config.delta = delta
+        trial = Trial.run(sampler, judge, seed)
+        asked = guidance.draw_environments(trial.prompts, seed)
+        obedience = float((asked == trial.seen_environments).float().mean())
+        if best is not None and obedience + trial.fidelity < best[0] + LEAST_GAIN:
+            break
+        best = (obedience + trial.fidelity, delta, trial, asked)
+        if obedience >= OBEDIENT:
+            break
+    assert best is not None
+    _, config.delta, trial, asked = best
+
+    for factor, count in enumerate(trial.counts):
+        for prompt in trial.prompts.unique():
+            wanted, seen = (labels[trial.prompts == prompt, factor] for labels in (asked, trial.seen_environments))
+            if (wanted == seen).float().mean() < OBEDIENT:
+                confusion = cross_table(wanted, seen, count).float()
+                config.shares[factor][prompt] = corrected_shares(
+                    F.pad(confusion, (0, 0, 0, count - len(confusion)))
+                ).tolist()

@@ -1,0 +1,51 @@
+"""What a task hands to the method: encoded samples and their conditions."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Samples [N, ...], the backbone's conditions [N, ...] and prompt numbers [N].
+
+    The method never looks inside a condition. It only needs to know which samples answer the same
+    request, and `prompts` says so with the numbers 0 to `prompt_count` - 1.
+    """
+
+    samples: Tensor
+    conditions: Tensor
+    prompts: Tensor
+
+    def __len__(self) -> int:
+        return len(self.prompts)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Dataset":
+        return Dataset(self.samples[rows], self.conditions[rows], self.prompts[rows])
+
+    @property
+    def prompt_count(self) -> int:
+        return int(self.prompts.max()) + 1
+
+    def condition_bank(self) -> Tensor:
+        """One condition for each prompt, [prompt_count, ...]."""
+        rows = torch.arange(len(self))
+        first = rows.new_zeros(self.prompt_count)
+        return self.conditions[first.scatter_reduce(0, self.prompts, rows, "amin", include_self=False)]
+
+
+def hold_out(prompts: Tensor, seed: int, share: float = 0.1) -> Tensor:
+    """Mark `share` of each prompt's rows, rounded down, as held out: [N] of bool."""
+    order = torch.randperm(len(prompts), generator=torch.Generator().manual_seed(seed))
+    held = torch.zeros(len(prompts), dtype=torch.bool)
+    for prompt in prompts.unique():
+        rows = order[prompts[order] == prompt]
+        held[rows[: int(share * len(rows))]] = True
+    return held
+
+
+def cross_table(rows: Tensor, columns: Tensor, width: int | None = None) -> Tensor:
+    """How often each pair of labels occurs: [row labels, column labels]."""
+    height, width = int(rows.max()) + 1, width or int(columns.max()) + 1
+    return (rows * width + columns).bincount(minlength=height * width).view(height, width)

@@ -1,0 +1,166 @@
+"""Partitions of a view into clusters that are really apart, and that the prompts use differently."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import torch
+from scipy.stats import chi2_contingency
+from sklearn.cluster import kmeans_plusplus
+from torch import Tensor
+from torch.nn import functional as F
+
+from invdiff.data import cross_table
+
+MOST_DIMENSIONS = 24
+# With fewer, a gap between clusters can be found in pure noise.
+ROWS_PER_DIMENSION = 40
+SEARCH_ROWS = 3000
+STARTING_COUNTS = (2, 3, 5, 8, 14, 24)
+SMALLEST_CLUSTER = 10
+SMALLEST_CLUSTER_SHARE = 0.01
+# The density between two clusters, against the lower peak. Gaussians 3.4σ apart reach it.
+SHALLOWEST_VALLEY = 0.5
+SIGNIFICANCE = 1e-4
+RIDGE = 1e-3
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """Gaussians with a shared covariance, which makes the fit blind to how a view's axes are scaled."""
+
+    means: Tensor
+    precision: Tensor
+
+    @classmethod
+    def of(cls, features: Tensor, labels: Tensor) -> "Clusters":
+        members = F.one_hot(labels.unique(return_inverse=True)[1]).to(features.dtype)
+        means = members.T @ features / members.sum(0)[:, None]
+        residuals = features - members @ means
+        covariance = residuals.T @ residuals / len(features)
+        return cls(means, torch.linalg.inv(covariance + RIDGE * torch.eye(len(covariance))))
+
+    def scores(self, features: Tensor) -> Tensor:
+        """Log-likelihoods [N, K], up to a constant for each row."""
+        directions = self.means @ self.precision
+        return features @ directions.T - (directions * self.means).sum(1) / 2
+
+
+def principal_components(view: Tensor) -> Tensor:
+    """The view's main axes [N, D], scaled together so that the first has variance 1."""
+    centred = (view - view.mean(0)).double()
+    variances, axes = torch.linalg.eigh(centred.T @ centred / len(view))
+    kept = max(1, min(MOST_DIMENSIONS, len(view) // ROWS_PER_DIMENSION))
+    return (centred @ axes[:, -kept:] / variances[-1].clamp(min=1e-12).sqrt()).float()
+
+
+def prompt_axes(features: Tensor, prompts: Tensor) -> Tensor:
+    """The features, weighted towards the directions in which the prompts differ."""
+    by_prompt = Clusters.of(features, prompts)
+    return features @ by_prompt.precision @ by_prompt.means.T
+
+
+def settle(features: Tensor, labels: Tensor, rounds: int = 15) -> Tensor:
+    """Refit and reassign in turn. Clusters that become too small are given up."""
+    smallest = max(SMALLEST_CLUSTER, SMALLEST_CLUSTER_SHARE * len(features))
+    for _ in range(rounds):
+        scores = Clusters.of(features, labels).scores(features)
+        sizes = scores.argmax(1).bincount(minlength=scores.shape[1])
+        before, labels = labels, scores[:, sizes >= min(smallest, int(sizes.max()))].argmax(1)
+        if (before != labels).float().mean() < 1e-3:
+            break
+    return labels.unique(return_inverse=True)[1]
+
+
+def valley_depth(first: Tensor, second: Tensor) -> float:
+    """Given two clusters' places along a line, the least density between them over the lower peak's."""
+    start, end = first.median(), second.median()
+    places = (torch.cat([first, second]) - start) / (end - start)
+    density = ((places[:, None] - torch.linspace(0, 1, 9)).abs() < 1 / 8).sum(0)
+    # Adding the square root asks for a valley that counting noise cannot explain.
+    return float((density.min() + density.min().sqrt() + 1) / density[[0, -1]].min().clamp(min=1))
+
+
+def follows_prompts(table: Tensor) -> bool:
+    """Whether the rows (prompts) of a table of counts use its columns in different proportions."""
+    table = table[table.sum(1) > 0][:, table.sum(0) > 0]
+    return bool(chi2_contingency(table.numpy()).pvalue < SIGNIFICANCE)
+
+
+def merge_inseparable(features: Tensor, labels: Tensor) -> Tensor:
+    """Join clusters with no valley between them, the closest first, until none are left to join."""
+    while labels.max() > 0:
+        clusters = Clusters.of(features, labels)
+        scores = clusters.scores(features)
+        at_means = clusters.scores(clusters.means)
+        distances = at_means.diag()[:, None] - at_means
+        members = [scores[labels == index] for index in range(len(distances))]
+        merged, touched = torch.arange(len(distances)), set[int]()
+        for a, b in sorted(combinations(range(len(distances)), 2), key=lambda pair: float(distances[pair])):
+            if a in touched or b in touched:
+                continue
+            first, second = (members[index][:, b] - members[index][:, a] for index in (a, b))
+            if valley_depth(first, second) > SHALLOWEST_VALLEY:
+                merged[b] = a
+                touched |= {a, b}
+        if not touched:
+            break
+        labels = settle(features, merged[labels], rounds=3)
+    return labels
+
+
+def merge_alike(labels: Tensor, prompts: Tensor) -> Tensor:
+    """Join clusters that the prompts use in the same proportions: what tells them apart is no shortcut."""
+    table = cross_table(prompts, labels)
+    merged = torch.arange(table.shape[1])
+    for a, b in combinations(range(len(merged)), 2):
+        if merged[a] == a and merged[b] == b and not follows_prompts(table[:, [a, b]]):
+            merged[b] = a
+    return merged.unique(return_inverse=True)[1]
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Log-likelihoods [N, K] of each sample under each of K ≥ 2 environments."""
+
+    scores: Tensor
+
+    @property
+    def labels(self) -> Tensor:
+        return self.scores.argmax(1)
+
+    @property
+    def margins(self) -> Tensor:
+        best, second = self.scores.topk(2).values.T
+        return best - second
+
+
+def starting_labels(features: Tensor, prompts: Tensor, count: int | None) -> Iterator[Tensor]:
+    """Rough partitions to refine: by prompt, and around far-apart points."""
+    if prompts.max() < max(STARTING_COUNTS):
+        yield prompts
+    for space in (features, prompt_axes(features, prompts)):
+        for start in (count,) * 3 if count else STARTING_COUNTS:
+            if start * SMALLEST_CLUSTER <= len(features):
+                seed = int(torch.randint(2**31, ()))
+                _, centres = kmeans_plusplus(space.double().numpy(), start, random_state=seed)
+                yield torch.cdist(space, space[centres]).argmin(1)
+
+
+def partitions(view: Tensor, prompts: Tensor, count: int | None = None) -> list[Partition]:
+    """The distinct partitions reached from several starts. Rows must be in random order."""
+    features = principal_components(view)
+    search = features[:SEARCH_ROWS]
+    found: dict[tuple[int, ...], Partition] = {}
+    for start in starting_labels(search, prompts[:SEARCH_ROWS], count):
+        labels = settle(search, start)
+        if count is None:
+            labels = merge_inseparable(search, labels)
+        labels = settle(features, Clusters.of(search, labels).scores(features).argmax(1), rounds=2)
+        scores = Clusters.of(features, labels).scores(features)
+        groups = torch.arange(scores.shape[1]) if count else merge_alike(labels, prompts)
+        scores = torch.stack([scores[:, groups == group].amax(1) for group in groups.unique()], dim=1)
+        sizes = scores.argmax(1).bincount(minlength=scores.shape[1])
+        if len(sizes) > 1 and sizes.min() > 0 and count in (None, len(sizes)):
+            found[tuple(sizes.sort().values.tolist())] = Partition(scores)
+    return list(found.values())

@@ -1,0 +1,11 @@
+from collections.abc import Sequence
+
+
+class InvdiffError(Exception):
+    """A problem that the user can fix. The message is one line that names the cause."""
+
+
+def some_of(items: Sequence[object], most: int = 5) -> str:
+    """A list short enough for one line."""
+    shown = ", ".join(map(str, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"

@@ -1,0 +1,120 @@
+"""From a base model, its data and environments to a guide, by each recipe."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from invdiff.calibration import Trial, calibrate
+from invdiff.checks import harm, loss_gains, lowest_useful_level
+from invdiff.classifier import train_judge
+from invdiff.data import Dataset, hold_out
+from invdiff.denoiser import Denoiser
+from invdiff.environments import Environments, labels_of
+from invdiff.errors import InvdiffError
+from invdiff.guidance import Guidance, GuideConfig, even_shares
+from invdiff.hardware import seeded
+from invdiff.objective import paper_risk, released_risk, training_losses
+from invdiff.rebalancing import Rebalanced, rebalance
+from invdiff.sampling import Sampler
+from invdiff.settings import Settings
+from invdiff.trainer import Schedule, train
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`sampler` has a guide unless `refusal` says why the model was left as it was."""
+
+    sampler: Sampler
+    refusal: str | None = None
+
+
+def pretrain(denoiser: Denoiser, data: Dataset, steps: int, seed: int) -> None:
+    """Train a base model, on all but the rows that `debias` holds out under the same seed."""
+    data = data[~hold_out(data.prompts, seed)]
+
+    def loss_of(rows: Tensor) -> Tensor:
+        clean, conditions = data.samples[rows].to(denoiser.device), data.conditions[rows].to(denoiser.device)
+        return training_losses(denoiser, denoiser.predict, clean, conditions).mean()
+
+    with seeded(seed):
+        train(
+            denoiser,
+            loss_of,
+            torch.ones(len(data)),
+            Schedule(steps, denoiser.learning_rate),
+            "Training the base",
+        )
+
+
+def train_guide(
+    base: Denoiser, config: GuideConfig, draws: Rebalanced, membership: Tensor, settings: Settings
+) -> Guidance:
+    guidance = Guidance(base, config)
+    guidance.guide.requires_grad_(True)
+    if settings.recipe == "released":
+        guidance.guide.encoder.requires_grad_(False)
+    risk = released_risk if settings.recipe == "released" else paper_risk
+
+    def loss_of(rows: Tensor) -> Tensor:
+        columns = (draws.data.samples, draws.data.conditions, draws.labels, membership)
+        clean, conditions, environments, members = (column[rows].to(base.device) for column in columns)
+        losses = training_losses(base, partial(guidance.predict, environments=environments), clean, conditions)
+        return risk(losses, members, settings.training_penalty)
+
+    train(
+        guidance.guide,
+        loss_of,
+        draws.weights,
+        Schedule(settings.steps, base.learning_rate),
+        "Training the guide",
+    )
+    return guidance
+
+
+def base_sampler(base: Denoiser, data: Dataset, settings: Settings) -> Sampler:
+    return Sampler(base, data.samples.shape[1:], data.condition_bank(), settings.guidance_scale)
+
+
+def debias(base: Denoiser, data: Dataset, environments: Environments, settings: Settings) -> Outcome:
+    """Train a guide for `base`, which must be in eval mode and is not changed."""
+    sampler = base_sampler(base, data, settings)
+    if environments.objection:
+        return Outcome(sampler, f"No shortcut found: {environments.objection}.")
+    held = hold_out(data.prompts, settings.seed)
+    labels = labels_of(environments.factors, len(data))
+    config = GuideConfig(size=settings.training_guide_size, delta=settings.training_delta)
+
+    with seeded(settings.seed):
+        if settings.recipe != "auto":
+            draws = Rebalanced(data[~held], labels[~held], torch.ones(int((~held).sum())))
+            guidance = train_guide(base, config, draws, environments.factors[0].membership[~held], settings)
+            return Outcome(replace(sampler, guidance=guidance))
+
+        if not held.any():
+            raise InvdiffError("The auto recipe needs a prompt with 10 or more samples, to hold some out.")
+        counts = [len(factor.names) for factor in environments.factors]
+        config.shares = even_shares(data.prompt_count, counts)
+        draws = rebalance(base, data[~held], labels[~held], Schedule(settings.steps, base.learning_rate).draws)
+        membership = F.one_hot(draws.labels.unique(dim=0, return_inverse=True)[1]).float()
+        guidance = train_guide(base, config, draws, membership, settings)
+        guided = replace(sampler, guidance=guidance)
+
+        lowest = lowest_useful_level(loss_gains(guidance, data[held], labels[held]))
+        if lowest is None:
+            return Outcome(sampler, "The guide was discarded: it did not lower the loss on held-out data.")
+        config.lowest_level = 0.0 if settings.full else lowest
+
+        judge = train_judge(base, draws, [data.prompt_count, *counts])
+        calibrate(
+            guided,
+            guidance,
+            judge,
+            settings.seed + 1,
+            tune_delta=settings.delta is None and not settings.full,
+        )
+        before, after = (Trial.run(one, judge, settings.seed + 2) for one in (sampler, guided))
+        reason = harm(before, after, judge, data[held], labels[held])
+        return Outcome(sampler, f"The guide was discarded: {reason}.") if reason else Outcome(guided)

@@ -1,0 +1,55 @@
+"""Muon for hidden weight matrices and Adam for the rest.
+
+`torch.optim.Muon` does not take convolution kernels, and always works in bfloat16, which most
+processors only emulate.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from invdiff.hardware import mixed_precision
+
+MOMENTUM = 0.9
+# Below this a layer is an input, an output or a lookup, where whitening the update does harm.
+NARROWEST_HIDDEN_LAYER = 16
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """Bring every singular value near 1, by Jordan et al.'s Newton-Schulz iteration."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalise(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-12)
+    with mixed_precision(matrix.device):
+        for _ in range(5):
+            gram = matrix @ matrix.T
+            polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+            matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
+    return matrix
+
+
+class Optimizer:
+    def __init__(self, model: nn.Module) -> None:
+        layers = (layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d))
+        self.velocities = {
+            layer.weight: torch.zeros_like(layer.weight)
+            for layer in layers
+            if layer.weight.requires_grad and min(layer.weight.flatten(1).shape) >= NARROWEST_HIDDEN_LAYER
+        }
+        others: Iterable[Tensor] = (
+            weight for weight in model.parameters() if weight.requires_grad and weight not in self.velocities
+        )
+        self.adam = torch.optim.Adam([{"params": list(others)}], betas=(0.9, 0.99), fused=True)
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> None:
+        self.adam.param_groups[0]["lr"] = learning_rate
+        self.adam.step()
+        for weight, velocity in self.velocities.items():
+            if weight.grad is None:
+                continue
+            velocity.lerp_(weight.grad, 1 - MOMENTUM)
+            update = orthogonalise(weight.grad.lerp(velocity, MOMENTUM).flatten(1))
+            # This scale gives the update Adam's size, so that one learning rate serves both.
+            weight.sub_(update.reshape(weight.shape), alpha=learning_rate * 0.2 * max(update.shape) ** 0.5)

@@ -1,0 +1,103 @@
+"""Even draws from every prompt × environment cell, without wearing out the few samples of a rare one."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from invdiff.data import Dataset, cross_table
+from invdiff.denoiser import Denoiser, Translator
+
+# A guide that sees a sample much more often than this starts to copy it.
+MOST_REPEATS = 40
+TRANSLATED_REPEATS = 8
+# A translator must bring samples this close to real exceptions, and close this much of the gap to them.
+WIDEST_GAP = 0.13
+LEAST_GAP_CLOSED = 0.75
+COMPARED = 300
+
+
+def even_weights(prompts: Tensor, labels: Tensor) -> Tensor:
+    """Weights [N], summing to 1, that are equal over prompts and over each prompt's cells of labels [N, F]."""
+    cells, members, sizes = torch.column_stack([prompts, labels]).unique(dim=0, return_inverse=True, return_counts=True)
+    weights = 1 / (sizes[members] * cells[:, 0].bincount()[prompts])
+    return weights / weights.sum()
+
+
+def limit_repeats(weights: Tensor, draws: int) -> Tensor:
+    """Clip the weights of the samples that `draws` draws would show too often, and share out the excess."""
+    ceiling = max(MOST_REPEATS / draws, 3 / len(weights))
+    scale = 1.0
+    for _ in range(100):
+        scale /= float((weights * scale).clamp(max=ceiling).sum())
+    return (weights * scale).clamp(max=ceiling)
+
+
+def gap_to_exceptions(translate: Translator, data: Dataset, environments: Tensor) -> float:
+    """How much farther real exceptions lie from translated samples than those do from each other.
+
+    It is about 0 when translated samples could pass for real ones, and infinite with nothing to compare.
+    """
+    table = cross_table(data.prompts, environments)
+    ratios = []
+    for prompt, wanted in table.nonzero():
+        home = table[prompt].argmax()
+        usual = data.samples[(data.prompts == prompt) & (environments == home)][:COMPARED]
+        if wanted == home or len(usual) < 8:
+            continue
+        real = data.samples[(data.prompts == prompt) & (environments == wanted)][:COMPARED].flatten(1)
+        translated = translate(usual, home.expand(len(usual)), wanted.expand(len(usual))).flatten(1)
+        probes, pool = translated.tensor_split([len(translated) // 4])
+        ratios.append(torch.cdist(real, pool).amin(1) / torch.cdist(probes, pool).amin(1).mean())
+    return float(torch.cat(ratios).mean()) - 1 if ratios else torch.inf
+
+
+def trusted_translator(denoiser: Denoiser, data: Dataset, environments: Tensor) -> Translator | None:
+    translate = denoiser.fit_translator(data.samples, environments)
+    if translate is None:
+        return None
+    gap = gap_to_exceptions(translate, data, environments)
+    untranslated = gap_to_exceptions(lambda samples, *_: samples, data, environments)
+    return translate if gap < min(WIDEST_GAP, (1 - LEAST_GAP_CLOSED) * untranslated) else None
+
+
+@dataclass(frozen=True)
+class Rebalanced:
+    """The real rows, then any translated ones, with labels [N, factors] and draw weights [N]."""
+
+    data: Dataset
+    labels: Tensor
+    weights: Tensor
+
+
+def fill_thin_cells(
+    denoiser: Denoiser, data: Dataset, labels: Tensor, factor: int, draws: int
+) -> tuple[Dataset, Tensor]:
+    """Top up the cells too small for even draws with samples translated from their prompt's other cells."""
+    environments = labels[:, factor]
+    others = torch.column_stack([data.prompts, labels[:, :factor], labels[:, factor + 1 :]])
+    groups = others.unique(dim=0, return_inverse=True)[1]
+    table = cross_table(groups, environments)
+    quota = draws / table.numel()
+    thin = (table * MOST_REPEATS < quota) & (table < table.amax(1, keepdim=True) / 2)
+    if not thin.any() or (table.sum(0) == 0).any():
+        return data, labels
+    translate = trusted_translator(denoiser, data, environments)
+    if translate is None:
+        return data, labels
+    sources, wanted = [], []
+    for group, environment in thin.nonzero():
+        donors = ((groups == group) & (environments != environment)).nonzero()[:, 0]
+        sources.append(donors[torch.randperm(len(donors))[: 1 + int(quota / TRANSLATED_REPEATS)]])
+        wanted.append(environment.expand(len(sources[-1])))
+    rows = torch.cat([torch.arange(len(data)), *sources])
+    filled, labels, added = data[rows], labels[rows], slice(len(data), None)
+    labels[added, factor] = torch.cat(wanted)
+    filled.samples[added] = translate(filled.samples[added], environments[rows[added]], labels[added, factor])
+    return filled, labels
+
+
+def rebalance(denoiser: Denoiser, data: Dataset, labels: Tensor, draws: int) -> Rebalanced:
+    for factor in range(labels.shape[1]):
+        data, labels = fill_thin_cells(denoiser, data, labels, factor, draws)
+    return Rebalanced(data, labels, limit_repeats(even_weights(data.prompts, labels), draws))

@@ -1,0 +1,19 @@
+"""The self-contained report.html."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader
+
+
+def write_report(
+    path: Path,
+    findings: Sequence[str],
+    pictures: Mapping[str, Path],
+    tables: Mapping[str, Sequence[Sequence[str]]],
+) -> None:
+    """`pictures` (PNG files) and `tables` (rows, the header first) are keyed by their headings."""
+    template = Environment(loader=PackageLoader("invdiff", "."), autoescape=True).get_template("report.jinja")
+    embedded = {heading: b64encode(file.read_bytes()).decode() for heading, file in pictures.items()}
+    path.write_text(template.render(findings=findings, pictures=embedded, tables=tables), encoding="utf-8")

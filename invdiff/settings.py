@@ -1,0 +1,79 @@
+"""The method's settings, and what each recipe makes of those left unset."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from invdiff.errors import InvdiffError
+
+MOST_ENVIRONMENTS = 64
+
+
+class Validated(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: dict[str, Any]) -> Self:
+        """Validate `values`, and put the first fault in one line."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            subject = f"{fault['loc'][0]}: " if fault["loc"] else ""
+            raise InvdiffError(f"{subject}{fault['msg'].removeprefix('Value error, ')}.") from None
+
+
+class Settings(Validated):
+    recipe: Literal["auto", "paper", "released"] = "auto"
+    environments: int | str = "auto"
+    """`auto`, a count, or the name of a column that the task reads."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    steps: int = Field(600, ge=1, le=200_000)
+    delta: float | None = Field(None, gt=0)
+    """Δ. Unset, `auto` calibrates it, `paper` takes 1 and `released` 0.5."""
+    penalty: float | None = Field(None, ge=0)
+    """λ. Unset, it is 0 for `auto` and 1 for the others."""
+    dispersion: float = Field(1.0, ge=0)
+    """ω, for the groupers of `paper` and `released`."""
+    guide_size: float | None = Field(None, gt=0, le=4)
+    """G's width against the base's. Unset, `paper` takes 0.5 and the others start G from a copy of the base."""
+    full: bool = False
+    """Fine-tune a copy of the whole model and sample from it alone: the paper's Full variants."""
+    guidance_scale: float = Field(1.0, ge=0, le=30)
+
+    @field_validator("environments")
+    @classmethod
+    def _read_count(cls, value: int | str) -> int | str:
+        if isinstance(value, str) and not value.removeprefix("-").isdecimal():
+            return value
+        if not 2 <= int(value) <= MOST_ENVIRONMENTS:
+            raise ValueError(f"a count must be from 2 to {MOST_ENVIRONMENTS}")
+        return int(value)
+
+    @model_validator(mode="after")
+    def _refuse_unused(self) -> Self:
+        if self.full and (self.guide_size or self.delta):
+            raise ValueError("full trains the whole model, so it takes neither guide_size nor delta")
+        if self.recipe == "released" and self.guide_size:
+            raise ValueError("the released recipe's guide is a copy of the base, so it takes no guide_size")
+        return self
+
+    @property
+    def environment_count(self) -> int | None:
+        return self.environments if isinstance(self.environments, int) else None
+
+    @property
+    def environment_column(self) -> str | None:
+        return self.environments if isinstance(self.environments, str) and self.environments != "auto" else None
+
+    @property
+    def training_delta(self) -> float:
+        return self.delta or (0.5 if self.recipe == "released" and not self.full else 1.0)
+
+    @property
+    def training_penalty(self) -> float:
+        return float(self.recipe != "auto") if self.penalty is None else self.penalty
+
+    @property
+    def training_guide_size(self) -> float | None:
+        return self.guide_size or (0.5 if self.recipe == "paper" and not self.full else None)

@@ -1,0 +1,211 @@
+"""A fitted image run: sampling from it, measuring it, and its files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import torch
+from PIL import Image
+from pydantic import Field, ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+
+from invdiff.backbones import mini
+from invdiff.environments import Factor
+from invdiff.errors import InvdiffError, some_of
+from invdiff.evaluation import Evaluation, evaluate
+from invdiff.guidance import Guidance, GuideConfig
+from invdiff.hardware import seeded
+from invdiff.report import write_report
+from invdiff.run_folder import StrPath, holds_anything, read_manifest, staged, write_manifest
+from invdiff.sampling import Sampler
+from invdiff.settings import Validated
+from invdiff.tasks.image.image_set import ImageSet, read_image_set
+from invdiff.tasks.image.pixels import to_pictures, write_image_folder
+from invdiff.tasks.image.settings import ImageSettings
+
+MOST_SAMPLES = 200_000
+PICTURES = {"Samples": "samples.png", "Environments": "environments.png"}
+
+
+class FactorRecord(Validated):
+    source: str
+    names: list[str]
+    cells: list[list[str]]
+
+
+class Manifest(Validated):
+    task: Literal["image"] = "image"
+    settings: ImageSettings
+    side: int = Field(ge=8, le=64)
+    prompts: list[str]
+    data_fingerprint: str
+    findings: list[str]
+    shortcut_found: bool
+    factors: list[FactorRecord]
+    guide: GuideConfig | None
+
+
+class SampleRequest(Validated):
+    num: int = Field(ge=1)
+    seed: int = Field(0, ge=0, lt=2**32)
+    delta: float | None = Field(None, ge=0)
+    guidance_scale: float | None = Field(None, ge=0, le=30)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except (OSError, SafetensorError, RuntimeError, KeyError, ValidationError):
+        raise InvdiffError(f"{path} is missing or damaged.") from None
+
+
+@dataclass
+class ImageRun:
+    path: Path
+    manifest: Manifest
+    sampler: Sampler
+    factors: Sequence[Factor]
+    evaluation: Evaluation
+
+    @property
+    def prompts(self) -> list[str]:
+        return self.manifest.prompts
+
+    @property
+    def findings(self) -> list[str]:
+        return self.manifest.findings
+
+    @property
+    def shortcut_found(self) -> bool:
+        return self.manifest.shortcut_found
+
+    @property
+    def has_guide(self) -> bool:
+        return self.sampler.guidance is not None
+
+    def sample(
+        self,
+        prompts: str | Sequence[str] | None = None,
+        num: int = 1,
+        *,
+        out: StrPath | None = None,
+        delta: float | None = None,
+        guidance_scale: float | None = None,
+        seed: int = 0,
+    ) -> list[Image.Image]:
+        """`num` images for each prompt in turn. With `out`, they are also saved as an image folder."""
+        request = SampleRequest.parse({"num": num, "seed": seed, "delta": delta, "guidance_scale": guidance_scale})
+        texts = [text.strip() for text in ([prompts] if isinstance(prompts, str) else prompts or self.prompts)]
+        for text in texts:
+            if text not in self.prompts:
+                known = some_of([repr(prompt) for prompt in self.prompts], 12)
+                raise InvdiffError(f"mini knows only the prompts it was trained on, and not {text!r}: {known}.")
+        check_sample_count(request.num, len(texts))
+        numbers = torch.tensor([self.prompts.index(text) for text in texts]).repeat_interleave(request.num)
+        sampler = self.sampler
+        if request.guidance_scale is not None:
+            sampler = replace(sampler, guidance_scale=request.guidance_scale)
+        if request.delta is not None and sampler.guidance:
+            sampler = replace(sampler, guidance=sampler.guidance.at_strength(request.delta))
+        if out is None:
+            return to_pictures(sampler.sample(numbers, request.seed))
+        folder = Path(out).expanduser()
+        if holds_anything(folder):
+            raise InvdiffError(f"{folder} exists and is not an empty folder. Choose another --out.")
+        with staged(folder, replace=False) as scratch:
+            pictures = to_pictures(sampler.sample(numbers, request.seed))
+            write_image_folder(scratch, pictures, [self.prompts[number] for number in numbers.tolist()])
+        return pictures
+
+    def evaluate(
+        self, *, num: int | None = None, attributes: Sequence[str] = (), data: StrPath | None = None
+    ) -> Evaluation:
+        """Measure again with `num` samples a prompt, and update metrics.json and the report."""
+        if num is not None:
+            check_sample_count(SampleRequest.parse({"num": num}).num, len(self.prompts))
+        settings = self.manifest.settings.model_copy(update={"resolution": self.manifest.side})
+        settings.attributes = list(attributes) or settings.attributes
+        if data is not None:
+            settings.data = str(Path(data).expanduser())
+        elif settings.data and not Path(settings.data).is_dir():
+            raise InvdiffError(f"The run's images are no longer in {settings.data}. Point at them with --data.")
+        images = read_image_set(settings, settings.attributes)
+        if images.fingerprint() != self.manifest.data_fingerprint:
+            raise InvdiffError(
+                f"The file names or prompts in {settings.data} are not those that the run was fitted on."
+            )
+        with staged(self.path, replace=True) as scratch:
+            self.evaluation = measure(self.sampler, images, self.factors, settings, num)
+            self.write_results(scratch, pictures_in=self.path)
+        return self.evaluation
+
+    def write_results(self, folder: Path, pictures_in: Path) -> None:
+        (folder / "metrics.json").write_text(self.evaluation.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        # The report gets passed around, so it leaves out where the data lives.
+        settings = self.manifest.settings.model_dump(exclude={"data"}, exclude_none=True)
+        tables = {
+            f"Metrics, from {self.evaluation.samples_per_prompt} samples a prompt": self.evaluation.rows(),
+            **{f"Training images by {factor.source}": factor.cells for factor in self.manifest.factors},
+            "Settings": [["Setting", "Value"], *([name, str(value)] for name, value in settings.items())],
+        }
+        pictures = {heading: pictures_in / name for heading, name in PICTURES.items()}
+        write_report(folder / "report.html", self.findings, pictures, tables)
+
+    def write_model(self, folder: Path) -> None:
+        guidance = self.sampler.guidance
+        files = {
+            "base": self.sampler.base.state_dict(),
+            "guidance": guidance.guide.state_dict() if guidance else {},
+            "environments": {str(index): factor.membership for index, factor in enumerate(self.factors)},
+        }
+        for name, tensors in files.items():
+            (folder / f"{name}.safetensors").write_bytes(save(tensors))
+        write_manifest(folder, self.manifest.model_dump())
+
+    @classmethod
+    def load(cls, folder: Path) -> "ImageRun":
+        with reading(folder / "run.json"):
+            manifest = Manifest.model_validate(read_manifest(folder))
+        base = mini.untrained(manifest.side, len(manifest.prompts), seed=0)
+        with reading(folder / "base.safetensors") as path:
+            base.load_state_dict(load_file(path))
+        guidance = None
+        if manifest.guide:
+            with reading(folder / "guidance.safetensors") as path, seeded(0):
+                guidance = Guidance(base, manifest.guide)
+                guidance.guide.load_state_dict(load_file(path))
+        with reading(folder / "environments.safetensors") as path:
+            memberships = load_file(path)
+            factors = [
+                Factor(one.source, one.names, memberships[str(index)]) for index, one in enumerate(manifest.factors)
+            ]
+        with reading(folder / "metrics.json") as path:
+            evaluation = Evaluation.model_validate_json(path.read_bytes())
+        shape, bank = torch.Size([3, manifest.side, manifest.side]), torch.arange(len(manifest.prompts))
+        return cls(
+            folder,
+            manifest,
+            Sampler(base, shape, bank, manifest.settings.guidance_scale, guidance),
+            factors,
+            evaluation,
+        )
+
+
+def check_sample_count(num: int, prompt_count: int) -> None:
+    if num * prompt_count > MOST_SAMPLES:
+        raise InvdiffError(f"That makes {num * prompt_count:,} samples, and the limit is {MOST_SAMPLES:,} at a time.")
+
+
+def measure(
+    sampler: Sampler,
+    images: ImageSet,
+    factors: Sequence[Factor],
+    settings: ImageSettings,
+    num: int | None = None,
+) -> Evaluation:
+    attributes = [images.columns[name] for name in settings.attributes]
+    return evaluate(sampler, images.data, factors, attributes, settings.seed, num)
