@@ -49,3 +49,11 @@ def cross_table(rows: Tensor, columns: Tensor, width: int | None = None) -> Tens
     """How often each pair of labels occurs: [row labels, column labels]."""
     height, width = int(rows.max()) + 1, width or int(columns.max()) + 1
     return (rows * width + columns).bincount(minlength=height * width).view(height, width)
+
+
+def combine(labels: Tensor) -> Tensor:
+    """One number [N] for each distinct row of labels [N, F], in their sorted order."""
+    combined = labels.new_zeros(len(labels))
+    for column in labels.T:
+        combined = (combined * (column.max() + 1) + column).unique(return_inverse=True)[1]
+    return combined

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from invdiff.calibration import Trial, calibrate
 from invdiff.checks import harm, loss_gains, lowest_useful_level
 from invdiff.classifier import train_judge
-from invdiff.data import Dataset, hold_out
+from invdiff.data import Dataset, combine, hold_out
 from invdiff.denoiser import Denoiser
 from invdiff.environments import Environments, labels_of
 from invdiff.errors import InvdiffError
@@ -98,7 +98,7 @@ def debias(base: Denoiser, data: Dataset, environments: Environments, settings: 
         counts = [len(factor.names) for factor in environments.factors]
         config.shares = even_shares(data.prompt_count, counts)
         draws = rebalance(base, data[~held], labels[~held], Schedule(settings.steps, base.learning_rate).draws)
-        membership = F.one_hot(draws.labels.unique(dim=0, return_inverse=True)[1]).float()
+        membership = F.one_hot(combine(draws.labels)).float()
         guidance = train_guide(base, config, draws, membership, settings)
         guided = replace(sampler, guidance=guidance)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from invdiff.data import Dataset, cross_table
+from invdiff.data import Dataset, combine, cross_table
 from invdiff.denoiser import Denoiser, Translator
 
 # A guide that sees a sample much more often than this starts to copy it.
@@ -19,8 +19,8 @@ COMPARED = 300
 
 def even_weights(prompts: Tensor, labels: Tensor) -> Tensor:
     """Weights [N], summing to 1, that are equal over prompts and over each prompt's cells of labels [N, F]."""
-    cells, members, sizes = torch.column_stack([prompts, labels]).unique(dim=0, return_inverse=True, return_counts=True)
-    weights = 1 / (sizes[members] * cells[:, 0].bincount()[prompts])
+    cells = combine(torch.column_stack([prompts, labels]))
+    weights = 1 / (cells.bincount()[cells] * (cross_table(prompts, cells) > 0).sum(1)[prompts])
     return weights / weights.sum()
 
 
@@ -76,7 +76,7 @@ def fill_thin_cells(
     """Top up the cells too small for even draws with samples translated from their prompt's other cells."""
     environments = labels[:, factor]
     others = torch.column_stack([data.prompts, labels[:, :factor], labels[:, factor + 1 :]])
-    groups = others.unique(dim=0, return_inverse=True)[1]
+    groups = combine(others)
     table = cross_table(groups, environments)
     quota = draws / table.numel()
     thin = (table * MOST_REPEATS < quota) & (table < table.amax(1, keepdim=True) / 2)

@@ -43,7 +43,7 @@ def border(images: Tensor) -> Tensor:
 
 
 def texture(images: Tensor) -> Tensor:
-    """The strength of local change, faint and strong, in each direction and at three distances."""
+    """The strength of local change, faint and strong, in each direction, at three distances and between channels."""
     changes = [images.diff(n=2, dim=2), images.diff(n=2, dim=3), images.diff(dim=2).diff(dim=3)]
     for reach in (1, 2, 3):
         near, far = slice(None, -reach), slice(reach, None)
@@ -54,6 +54,7 @@ def texture(images: Tensor) -> Tensor:
             images[..., far, near] - images[..., near, far],
         ]
     strengths = [change.abs().mean(1).flatten(1) + FAINTEST for change in changes]
+    strengths.append((images - images.mean(1, keepdim=True)).abs().mean(1).flatten(1) + FAINTEST)
     faint = [strength.log().mean(1) for strength in strengths]
     return torch.stack([*faint, *(strength.mean(1).log() for strength in strengths)], dim=1)
 

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from invdiff.data import Dataset, cross_table
+from invdiff.data import Dataset, combine, cross_table
 from invdiff.denoiser import Denoiser
 from invdiff.environments.clusters import Partition, partitions, principal_components
-from invdiff.environments.evidence import Evidence, weigh
+from invdiff.environments.evidence import Evidence, information, weigh
 from invdiff.environments.result import Environments, Factor
 from invdiff.environments.views import PROFILE_LEVELS, classifier_view, loss_profiles, summary_views
 from invdiff.progress import track
@@ -17,17 +17,23 @@ PILOT_ROWS = 2000
 MOST_FACTORS = 3
 
 
-def strongest_set(accepted: list[Evidence], most: int) -> list[Evidence]:
+def accepted(evidence: list[Evidence], prompts: Tensor) -> list[Evidence]:
+    unopposed = [one for one in evidence if one.objection is None]
+    return [one for one in unopposed if not any(one.distorts(other, prompts) for other in evidence)]
+
+
+def strongest_set(candidates: list[Evidence], prompts: Tensor, most: int) -> list[Evidence]:
     """The best-supported set of distinct shortcuts. Two clean factors beat their jumbled product."""
 
     def strength(chosen: list[Evidence]) -> float:
-        return sum(one.support for one in chosen) * sum(one.information for one in chosen)
+        cells = combine(torch.stack([one.partition.labels for one in chosen], dim=1))
+        return sum(one.support for one in chosen) * information(cross_table(prompts, cells))
 
-    ranked = sorted(accepted, key=lambda one: strength([one]), reverse=True)
+    ranked = sorted(candidates, key=lambda one: strength([one]), reverse=True)
     sets = [[first] for first in ranked]
     for chosen in sets:
         for candidate in ranked:
-            if len(chosen) < most and not any(candidate.repeats(one) or candidate is one for one in chosen):
+            if len(chosen) < most and all(candidate.stands_beside(one, prompts) for one in chosen):
                 chosen.append(candidate)
     return max(sets, key=strength, default=[])
 
@@ -47,9 +53,6 @@ def find_shortcuts(denoiser: Denoiser, data: Dataset, count: int | None = None) 
         prompts = data.prompts[: len(view)]
         return [weigh(name, found, prompts, content[: len(view)]) for found in partitions(view, prompts, count)]
 
-    def accepted(evidence: list[Evidence]) -> list[Evidence]:
-        return [one for one in evidence if one.objection is None]
-
     views = {**summary_views(denoiser, data), "easy-cue classifier": classifier_view(denoiser, data)}
     evidence = [one for name in track(list(views), "Looking for environments") for one in examine(name, views[name])]
     bank = data.condition_bank()
@@ -58,14 +61,21 @@ def find_shortcuts(denoiser: Denoiser, data: Dataset, count: int | None = None) 
         pilot = examine(name, loss_profiles(denoiser, data.samples[:PILOT_ROWS], bank, level))
         if len(data) <= PILOT_ROWS:
             evidence += pilot
-        elif any(not any(new.repeats(known) for known in accepted(evidence)) for new in accepted(pilot)):
+            continue
+        known = accepted(evidence, data.prompts)
+        if any(not any(map(new.repeats, known)) for new in accepted(pilot, data.prompts[:PILOT_ROWS])):
             evidence += examine(name, loss_profiles(denoiser, data.samples, bank, level))
 
-    chosen = strongest_set(accepted(evidence), 1 if count else MOST_FACTORS)
-    if chosen:
-        labels = [likeliest_labels(one.partition, data.prompts)[order.argsort()] for one in chosen]
-        return Environments(tuple(map(Factor.from_labels, [one.view for one in chosen], labels)))
+    chosen = strongest_set(accepted(evidence, data.prompts), data.prompts, 1 if count else MOST_FACTORS)
+    factors = []
+    for index, one in enumerate(chosen):
+        repeated = one.view in [earlier.view for earlier in chosen[:index]]
+        labels = likeliest_labels(one.partition, data.prompts)[order.argsort()]
+        factors.append(Factor.from_labels(f"{one.view} {index + 1}" if repeated else one.view, labels))
+    if factors:
+        return Environments(tuple(factors))
     if not evidence:
         return Environments((), "no view shows separate clusters that follow the prompts")
     closest = max(evidence, key=lambda one: one.support)
-    return Environments((), f"the closest candidate is in the {closest.view} view, but {closest.objection}")
+    objection = closest.objection or "it only regroups an attribute that the prompts use alike"
+    return Environments((), f"the closest candidate is in the {closest.view} view, but {objection}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import torch
@@ -10,7 +11,7 @@ from sklearn.cluster import kmeans_plusplus
 from torch import Tensor
 from torch.nn import functional as F
 
-from invdiff.data import cross_table
+from invdiff.data import combine, cross_table
 
 MOST_DIMENSIONS = 24
 # With fewer, a gap between clusters can be found in pure noise.
@@ -116,7 +117,8 @@ def merge_alike(labels: Tensor, prompts: Tensor) -> Tensor:
     for a, b in combinations(range(len(merged)), 2):
         if merged[a] == a and merged[b] == b and not follows_prompts(table[:, [a, b]]):
             merged[b] = a
-    return merged.unique(return_inverse=True)[1]
+    # An attribute that ignores the prompts altogether is kept whole, as evidence about the others.
+    return merged.unique(return_inverse=True)[1] if merged.any() else torch.arange(len(merged))
 
 
 @dataclass(frozen=True)
@@ -125,11 +127,11 @@ class Partition:
 
     scores: Tensor
 
-    @property
+    @cached_property
     def labels(self) -> Tensor:
         return self.scores.argmax(1)
 
-    @property
+    @cached_property
     def margins(self) -> Tensor:
         best, second = self.scores.topk(2).values.T
         return best - second
@@ -140,27 +142,59 @@ def starting_labels(features: Tensor, prompts: Tensor, count: int | None) -> Ite
     if prompts.max() < max(STARTING_COUNTS):
         yield prompts
     for space in (features, prompt_axes(features, prompts)):
-        for start in (count,) * 3 if count else STARTING_COUNTS:
+        for start in (count, count, count, 2 * count, 4 * count) if count else STARTING_COUNTS:
             if start * SMALLEST_CLUSTER <= len(features):
                 seed = int(torch.randint(2**31, ()))
                 _, centres = kmeans_plusplus(space.double().numpy(), start, random_state=seed)
                 yield torch.cdist(space, space[centres]).argmin(1)
 
 
+def style_axes(features: Tensor, labels: Tensor, prompts: Tensor) -> Tensor:
+    """The features along the directions in which one prompt's samples move between clusters: [N, D' < K].
+
+    Where a view shows content as well as style, its clusters are their product. Content does not change
+    within a prompt, so it drops out here.
+    """
+    whitening = torch.linalg.cholesky(Clusters.of(features, labels).precision.double()).float()
+    white = features @ whitening
+    moves = means_by(white, combine(torch.column_stack([prompts, labels]))) - means_by(white, prompts)
+    variances, axes = torch.linalg.eigh(moves.T @ moves)
+    kept = min(int(labels.max()), max(1, int((variances > variances[-1] / 10).sum())))
+    return principal_components(white @ axes[:, -kept:])
+
+
+def means_by(features: Tensor, labels: Tensor) -> Tensor:
+    """For each row, the mean of the rows with its label."""
+    _, groups, sizes = labels.unique(return_inverse=True, return_counts=True)
+    return (features.new_zeros(len(sizes), features.shape[1]).index_add(0, groups, features) / sizes[:, None])[groups]
+
+
+def refine(features: Tensor, start: Tensor, merge: bool) -> Tensor:
+    """Labels for all rows, from rough labels for the first few."""
+    search = features[: len(start)]
+    labels = settle(search, start)
+    if merge:
+        labels = merge_inseparable(search, labels)
+    return settle(features, Clusters.of(search, labels).scores(features).argmax(1), rounds=2)
+
+
 def partitions(view: Tensor, prompts: Tensor, count: int | None = None) -> list[Partition]:
     """The distinct partitions reached from several starts. Rows must be in random order."""
     features = principal_components(view)
-    search = features[:SEARCH_ROWS]
     found: dict[tuple[int, ...], Partition] = {}
-    for start in starting_labels(search, prompts[:SEARCH_ROWS], count):
-        labels = settle(search, start)
-        if count is None:
-            labels = merge_inseparable(search, labels)
-        labels = settle(features, Clusters.of(search, labels).scores(features).argmax(1), rounds=2)
-        scores = Clusters.of(features, labels).scores(features)
+
+    def keep(space: Tensor, labels: Tensor) -> None:
+        scores = Clusters.of(space, labels).scores(space)
         groups = torch.arange(scores.shape[1]) if count else merge_alike(labels, prompts)
         scores = torch.stack([scores[:, groups == group].amax(1) for group in groups.unique()], dim=1)
         sizes = scores.argmax(1).bincount(minlength=scores.shape[1])
         if len(sizes) > 1 and sizes.min() > 0 and count in (None, len(sizes)):
-            found[tuple(sizes.sort().values.tolist())] = Partition(scores)
+            found.setdefault(tuple(sizes.sort().values.tolist()), Partition(scores))
+
+    for start in starting_labels(features[:SEARCH_ROWS], prompts[:SEARCH_ROWS], count):
+        labels = refine(features, start, merge=count is None)
+        keep(features, labels)
+        if labels.max() > 1:
+            style = style_axes(features, labels, prompts)
+            keep(style, refine(style, labels[:SEARCH_ROWS], merge=True))
     return list(found.values())

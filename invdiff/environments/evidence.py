@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from invdiff.data import cross_table
+from invdiff.data import combine, cross_table
 from invdiff.environments.clusters import Partition, follows_prompts
 
 # A cell is rare when its prompt uses the environment less than this fraction as often as prompts do on average.
@@ -20,13 +20,15 @@ RARE = 0.8
 FEWEST_EXCEPTIONS = 8
 # An exception is ordinary when its margin is at least this fraction of its environment's median.
 ORDINARY_MARGIN = 0.6
-# The share of ordinary exceptions, times their spread cubed: borderline cases are forgiven only when the
-# ordinary ones turn up everywhere.
-LEAST_CLARITY = 0.45
+# Clarity is the share of exceptions that are ordinary, times their spread cubed. Spread over a few rare cells
+# proves little, so the bar is this times 1 + 1/√cells.
+LEAST_CLARITY = 0.42
 # In nats. Two environments at 40:60 and 60:40 give 0.02.
 LEAST_INFORMATION = 0.02
 LEAST_CONTENT_Z = 3.0
 MOST_COMPARED = 1000
+LEAST_SPREAD_WITHIN = 0.75
+ALIKE = "the prompts use its clusters almost alike"
 
 
 def rare_cells(table: Tensor) -> Tensor:
@@ -40,6 +42,18 @@ def information(table: Tensor) -> float:
     return float(torch.special.entr(shares.mean(0)).sum() - torch.special.entr(shares).sum(1).mean())
 
 
+def uncertainty(known: Tensor, labels: Tensor) -> float:
+    """The conditional entropy H(labels | known)."""
+    joint = cross_table(known, labels) / len(labels)
+    return float(torch.special.entr(joint).sum() - torch.special.entr(joint.sum(1)).sum())
+
+
+def displaced_share(table: Tensor) -> float:
+    """The share of samples that would have to change environment for every prompt to have the same mix."""
+    shares = F.normalize(table.float(), p=1, dim=1)
+    return float((shares - shares.mean(0)).abs().sum(1).mean() / 2)
+
+
 def spread_of(prompts: Tensor, labels: Tensor, ordinary: Tensor) -> float:
     """How many rare cells hold ordinary exceptions, against the number if they fell evenly: 0 to 1."""
     table = cross_table(prompts, labels).float()
@@ -51,17 +65,24 @@ def spread_of(prompts: Tensor, labels: Tensor, ordinary: Tensor) -> float:
     return min(1.0, float((held > expected / 10).sum() / (1 - (-expected).exp()).sum().clamp(min=1e-9)))
 
 
-def content_z(content: Tensor, prompts: Tensor, labels: Tensor, exceptions: Tensor, ordinary: Tensor) -> float:
-    """A z-score for: exceptions with the same prompt depart from their environment in the same way.
+def shows_own_content(content: Tensor, prompts: Tensor, labels: Tensor, usual: Tensor, tested: Tensor) -> bool:
+    """Whether `tested` samples with the same prompt depart from their environment's centre in the same way.
 
-    Mislabelled samples look like their environment's usual members, and score about zero.
+    Mislabelled samples look like any member of their environment, so their departures do not agree.
     """
-    usual = F.one_hot(labels).float() * ~exceptions[:, None]
-    centres = usual.T @ content / usual.sum(0).clamp(min=1)[:, None]
-    rows = ordinary.nonzero()[:MOST_COMPARED, 0]
-    departures = F.normalize(content[rows] - centres[labels[rows]], dim=1)
-    agreement = (departures @ departures.T)[(prompts[rows, None] == prompts[rows]).triu(1)]
-    return float(agreement.sum() / agreement.norm().clamp(min=1e-9))
+    members = F.one_hot(labels).float() * usual[:, None]
+
+    def centred(values: Tensor) -> Tensor:
+        return values - (members.T @ values / members.sum(0).clamp(min=1)[:, None])[labels]
+
+    departures = centred(F.normalize(centred(content), dim=1))
+
+    def agreement(chosen: Tensor) -> Tensor:
+        rows = chosen.nonzero()[:MOST_COMPARED, 0]
+        return (departures[rows] @ departures[rows].T)[(prompts[rows, None] == prompts[rows]).triu(1)]
+
+    pairs = agreement(tested)
+    return bool(pairs.sum() > LEAST_CONTENT_Z * pairs.norm() and pairs.mean() > agreement(usual).mean() / 3)
 
 
 @dataclass(frozen=True)
@@ -71,7 +92,6 @@ class Evidence:
     exceptions: Tensor
     support: float
     """The share of samples that are ordinary exceptions, discounted for every sign of a split by content."""
-    information: float
     objection: str | None
 
     def repeats(self, other: "Evidence") -> bool:
@@ -80,23 +100,44 @@ class Evidence:
         fewer, more = sorted((self.exceptions[:rows], other.exceptions[:rows]), key=lambda mask: int(mask.sum()))
         return bool(more[fewer].float().mean() > more.float().mean() + 0.25)
 
+    def stands_beside(self, other: "Evidence", prompts: Tensor) -> bool:
+        """Whether each is a shortcut of its own, with exceptions inside every environment of the other."""
+        if self is other or self.repeats(other):
+            return False
+        for inner, outer in ((self, other), (other, self)):
+            groups, labels = combine(torch.column_stack([prompts, outer.partition.labels])), inner.partition.labels
+            exceptions = rare_cells(cross_table(groups, labels))[groups, labels]
+            if spread_of(groups, labels, exceptions) < LEAST_SPREAD_WITHIN:
+                return False
+        return True
+
+    def distorts(self, other: "Evidence", prompts: Tensor) -> bool:
+        """Whether this is only a harmless, clearer attribute that each prompt's content groups in its own way."""
+        if other.objection != ALIKE or other.partition.margins.median() < self.partition.margins.median():
+            return False
+        groups = combine(torch.column_stack([prompts, other.partition.labels]))
+        return uncertainty(groups, self.partition.labels) < uncertainty(prompts, self.partition.labels) / 3
+
 
 def weigh(view: str, partition: Partition, prompts: Tensor, content: Tensor) -> Evidence:
     labels, margins = partition.labels, partition.margins
     table = cross_table(prompts, labels)
     exceptions = rare_cells(table)[prompts, labels]
     usual_margins = torch.stack([margins[labels == label].median() for label in labels.unique()])
-    ordinary = exceptions & (margins > ORDINARY_MARGIN * usual_margins[labels])
+    borderline = margins <= ORDINARY_MARGIN * usual_margins[labels]
+    ordinary = exceptions & ~borderline
     clarity = float(ordinary.sum() / exceptions.sum().clamp(min=1)) * spread_of(prompts, labels, ordinary) ** 3
 
     objection = None
     if not follows_prompts(table) or information(table) < LEAST_INFORMATION:
-        objection = "the prompts use its clusters almost alike"
+        objection = ALIKE
+    elif displaced_share(table) < borderline.float().mean():
+        objection = "its tie to the prompts is weak enough to come from borderline cases alone"
     elif ordinary.sum() < FEWEST_EXCEPTIONS:
         objection = "its clusters have too few exceptions to be told from what the prompts ask for"
-    elif clarity < LEAST_CLARITY:
+    elif clarity < LEAST_CLARITY * (1 + rare_cells(table).sum() ** -0.5):
         objection = "its exceptions are borderline cases, or belong to few prompts"
-    elif content_z(content, prompts, labels, exceptions, ordinary) < LEAST_CONTENT_Z:
+    elif not shows_own_content(content, prompts, labels, ~exceptions & ~borderline, ordinary):
         objection = "its exceptions look mislabelled"
     support = float(ordinary.float().mean()) * clarity
-    return Evidence(view, partition, exceptions, support, information(table), objection)
+    return Evidence(view, partition, exceptions, support, objection)

@@ -71,8 +71,7 @@ def check_prompts(captions: list[str], folder: Path) -> None:
     ):
         raise InvdiffError(
             f"{folder} has {len(sizes)} distinct captions for {len(captions)} images. mini treats each caption "
-            f"class, so it takes at most {MOST_PROMPTS}, and most images must share theirs with {IMAGES_PER_PROMPT - 1} "
-            "others. "
+            f"as a class, so it takes at most {MOST_PROMPTS}, and most need {IMAGES_PER_PROMPT} or more images. "
             "Name a column of classes with --caption-column."
         )
 
