@@ -1,0 +1,93 @@
+import shlex
+import subprocess
+import sys
+
+import pytest
+from invdiff_cli.main import main
+from PIL import Image
+
+import invdiff
+
+FIT = "fit --task image --backbone mini"
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["invdiff", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    arguments = [sys.executable, "-X", "importtime", "-c", "from invdiff_cli.main import main; main()", "--help"]
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert "evaluate" in done.stdout
+    assert not any(name in done.stderr for name in ("torch", "pydantic", "pandas"))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit --nonsense", "--nonsense"),
+        ("fit --task image", "--backbone"),
+        ("fit --task audio --backbone mini --data one", "audio"),
+        ("fit --task image --backbone huge --data one", "huge"),
+        (FIT, "--data"),
+        (f"{FIT} --data one --steps 0", "steps"),
+        (f"{FIT} --data one --delta nan", "delta"),
+        (f"{FIT} --data one --recipe best", "recipe"),
+        (f"{FIT} --data one --environments 1", "from 2"),
+        (f"{FIT} --data one --full --guide-size 1", "guide_size"),
+        (f"{FIT} --data one --out one/run", "among the training images"),
+        (f"{FIT} --data nowhere", "not a folder"),
+        (f"{FIT} --data empty", "no images"),
+        (f"{FIT} --data one", "1 image"),
+        (f"{FIT} --data BARS --environments place", "no column 'place'"),
+        (f"{FIT} --data BARS --out one/cat/a.png/run", "a.png"),
+        ("evaluate empty", "not a run folder"),
+        ("sample RUN --out out --prompt dog", "'dog'"),
+        ("sample RUN --out out --num 0", "num"),
+        ("sample RUN --out out --num 999999999", "limit"),
+    ],
+)
+def test_bad_input_gets_one_line(command, tmp_path, bars, fitted, line, message):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "one/cat").mkdir(parents=True)
+    Image.new("RGB", (8, 8)).save(tmp_path / "one/cat/a.png")
+    status, _, error = command(line.replace("BARS", str(bars)).replace("RUN", str(fitted.path)))
+    assert status != 0
+    (only,) = error.splitlines()
+    assert message in only
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["empty", "one"]
+
+
+def test_audit_reports_and_trains_no_guide(command, bars):
+    status, output, _ = command(f"audit --task image --backbone mini --data {bars} --base-steps 5")
+    assert status == 0
+    assert "2 environments" in output
+    assert "Bias in" not in output
+    assert not invdiff.load("runs/audit").has_guide
+
+
+def test_fit_sample_and_evaluate(command, bars, tmp_path):
+    options = "--recipe released --environments ground --base-steps 5 --steps 5 --out run"
+    assert command(f"{FIT} --data {bars} {options}")[0] == 0
+    assert invdiff.load("run").manifest.guide.delta == 0.5
+    assert command("sample run --prompt =1+1 --num 3 --out out")[0] == 0
+    assert len(list(tmp_path.glob("out/*.png"))) == 3
+    assert "Bias in ground" in command("evaluate run --num 10 --attribute ground")[1]
+
+
+def test_demo_shows_a_biased_model_and_a_debiased_one(command):
+    status, output, _ = command("demo")
+    assert status == 0
+    assert "Before" in output
+    metrics = invdiff.load("runs/demo").evaluation.metrics
+    assert metrics["bias_background"].before > 0.85
+    assert metrics["bias_background"].after < 0.08
+    assert metrics["prompt_fidelity"].after > 0.88

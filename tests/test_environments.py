@@ -1,0 +1,111 @@
+import pytest
+import torch
+from sklearn.metrics import adjusted_rand_score
+from torch.nn import functional as F
+
+from benchmarks.planted import ROWS
+from invdiff.backbones import mini
+from invdiff.data import Dataset
+from invdiff.environments import find_environments
+from invdiff.environments.clusters import partitions, valley_depth
+from invdiff.environments.evidence import weigh
+from invdiff.environments.soft import maximise, paper_objective, released_objective
+from invdiff.environments.views import classifier_view, loss_profiles
+from invdiff.hardware import seeded
+from invdiff.settings import Settings
+from tests.toy import Mixture, mixture_data
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    with seeded(0):
+        yield
+
+
+def planted(name, digits):
+    images, labels = digits
+    images, values = ROWS[name].plant(images, labels, biased=True)
+    return Dataset(images, labels, labels), values
+
+
+@pytest.mark.parametrize("name", ["colours-95", "texture", "ratio-1:8:8:8", "two-shortcuts"])
+def test_auto_recovers_each_planted_attribute(name, digits):
+    data, values = planted(name, digits)
+    found = find_environments(mini.untrained(16, 10, 0), data, Settings())
+    assert len(found.factors) == values.shape[1]
+    for truth in values.T:
+        assert max(adjusted_rand_score(truth, factor.labels) for factor in found.factors) > 0.97
+
+
+@pytest.mark.parametrize("name", ["unbiased", "plain"])
+def test_auto_finds_nothing_in_unbiased_digits(name, digits):
+    found = find_environments(mini.untrained(16, 10, 0), planted(name, digits)[0], Settings())
+    assert found.factors == ()
+    assert found.objection
+
+
+def test_a_given_count_is_kept():
+    data, styles = mixture_data(0.95)
+    (factor,) = find_environments(Mixture(0.95), data, Settings(environments=2)).factors
+    assert adjusted_rand_score(styles, factor.labels) == 1
+
+
+def accepted(view, prompts, content):
+    evidence = [weigh("view", found, prompts, content) for found in partitions(view, prompts)]
+    return [one for one in evidence if one.objection is None]
+
+
+def test_loss_profiles_alone_find_a_style_that_outweighs_the_content():
+    base, (data, styles) = Mixture(0.95), mixture_data(0.95)
+    # Under the empty condition's two likeliest components, the loss depends on the style.
+    base.shares = torch.tensor([[1.0, 0, 1, 0], [0, 1, 0, 1]])
+    view = loss_profiles(base, data.samples, data.condition_bank(), 0.95)
+    (evidence,) = accepted(view, data.prompts, data.samples)
+    assert adjusted_rand_score(styles, evidence.partition.labels) == 1
+
+
+def test_the_classifier_view_alone_finds_an_easy_cue(digits):
+    data, values = planted("backgrounds", digits)
+    view = classifier_view(mini.untrained(16, 10, 0), data)
+    assert max(adjusted_rand_score(values[:, 0], one.labels) for one in partitions(view, data.prompts)) > 0.95
+
+
+def test_mislabelled_samples_are_no_shortcut():
+    data, _ = mixture_data(1.0)
+    prompts = data.prompts ^ (torch.rand(len(data)) < 0.1)
+    (found,) = partitions(data.samples, prompts)
+    assert "mislabelled" in weigh("view", found, prompts, data.samples).objection
+
+
+def test_overlapping_classes_are_no_shortcut():
+    prompts = torch.arange(6000) % 2
+    view = torch.randn(6000, 2) + 4 * F.pad(prompts[:, None], (0, 1))
+    assert partitions(view, prompts)
+    assert accepted(view, prompts, view) == []
+
+
+@pytest.mark.parametrize("distance", [3.0, 4.0, 5.0])
+def test_valley_depth_matches_two_gaussians(distance):
+    first, second = torch.randn(200_000), distance + torch.randn(200_000)
+    normal = torch.distributions.Normal(0, 1)
+
+    def mass(centre):
+        return sum(
+            normal.cdf(torch.tensor(centre - mean + sign * distance / 8)) * sign
+            for mean in (0, distance)
+            for sign in (1, -1)
+        )
+
+    assert valley_depth(first, second) == pytest.approx(float(mass(distance / 2) / mass(0)), abs=0.02)
+
+
+def test_soft_objectives_by_hand():
+    losses, membership = torch.tensor([1.0, 3.0, 8.0]), torch.tensor([[1, 0], [1, 0], [0, 1.0]])
+    assert paper_objective(losses, membership, 0.5) == 9 + 0.5 * 2
+    assert released_objective(losses, membership, 0.5) == 3
+
+
+def test_the_soft_matrix_splits_high_losses_from_low():
+    losses = torch.cat([torch.ones(80), torch.full((20,), 5.0)])
+    membership = maximise(lambda weights: paper_objective(losses, weights, 0.1), 100, 2)
+    assert adjusted_rand_score(losses, membership.argmax(1)) == 1

@@ -1,0 +1,134 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from invdiff.errors import InvdiffError
+from invdiff.tasks.image.image_set import check_prompts
+from invdiff.tasks.image.listing import list_images
+from invdiff.tasks.image.pixels import read_image, read_images
+
+CAPTIONS = {"a.png": "NA", "sub/b.JPG": "007", "sub/c.webp": "a bird, café"}
+
+
+def write_images(folder, names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), "red").save(folder / name)
+
+
+def captions_in(folder):
+    listing = list_images(folder)
+    return dict(zip(listing.file_names, listing.captions(None), strict=True))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_images(tmp_path, CAPTIONS)
+    write_images(tmp_path, [".ipynb_checkpoints/a.png"])
+    for junk in (".DS_Store", "._a.png", "Thumbs.db"):
+        (tmp_path / junk).write_bytes(b"junk")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'file_name,text\na.png,NA\nsub/b.JPG,007\nsub/c.webp,"a bird, café"\n',
+        "\ufeffFile_Name;Caption\r\nsub\\c.webp;a bird, café\r\nsub\\b.JPG;007\r\n./a.png;NA\r\n;\r\n\r\n",
+        "My birds\n\nprompt\tfile_name\t\nNA\ta.png\t\n007\tsub/b.JPG\t\na bird, café\tsub/c.webp\t\n",
+    ],
+)
+def test_csv_as_people_save_it(folder, text, caplog):
+    (folder / "metadata.csv").write_bytes(text.encode())
+    assert captions_in(folder) == CAPTIONS
+    assert not caplog.records
+
+
+def test_jsonl(folder):
+    rows = [json.dumps({"file_name": name, "text": text}) for name, text in CAPTIONS.items()]
+    (folder / "metadata.jsonl").write_text("\n".join(rows))
+    assert captions_in(folder) == CAPTIONS
+
+
+def test_parquet(folder):
+    pd.DataFrame(CAPTIONS.items(), columns=["file_name", "text"]).to_parquet(folder / "metadata.parquet")
+    assert captions_in(folder) == CAPTIONS
+
+
+def test_caption_files(folder):
+    for name, text in CAPTIONS.items():
+        (folder / name).with_suffix(".txt").write_text(text + "\n", encoding="utf-8")
+    assert captions_in(folder) == CAPTIONS
+
+
+def test_a_test_split_is_left_out_but_a_class_named_train_is_not(tmp_path, caplog):
+    write_images(tmp_path / "splits", ["train/cat/a.png", "train/dog/a.png", "test/cat/a.png"])
+    assert captions_in(tmp_path / "splits") == {"train/cat/a.png": "cat", "train/dog/a.png": "dog"}
+    assert "train split" in caplog.text
+    write_images(tmp_path / "classes", ["train/a.png", "car/a.png"])
+    assert set(captions_in(tmp_path / "classes").values()) == {"train", "car"}
+
+
+def test_unlisted_images_are_named(folder, caplog):
+    (folder / "metadata.csv").write_text("file_name,text\na.png,x\nsub/b.JPG,y\n")
+    assert len(captions_in(folder)) == 2
+    assert "c.webp" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "message"),
+    [
+        ("captions.csv", b"file_name,text\na.png,x\n", "captions.csv"),
+        ("metadata.csv", b"image,text\na.png,x\n", "no file_name column"),
+        ("metadata.csv", b"file_name,label\na.png,x\n", "--caption-column"),
+        ("metadata.csv", b"file_name,text,caption\na.png,x,y\n", "--caption-column"),
+        ("metadata.csv", b"file_name,text\na.png,a bird, flying\n", "line 2"),
+        ("metadata.csv", b"file_name,text\na.png,\n", "no 'text' for a.png"),
+        ("metadata.csv", b"file_name,text\na.png,x\na.png,y\n", "more than once"),
+        ("metadata.csv", b"file_name,text\na.png,caf\xe9\n", "UTF-8"),
+        ("metadata.jsonl", b"{", "cannot be read"),
+        ("metadata.parquet", b"junk", "cannot be read"),
+        ("notes.md", b"", "no prompt for a.png"),
+    ],
+)
+def test_faults_are_named(folder, name, contents, message):
+    (folder / name).write_bytes(contents)
+    with pytest.raises(InvdiffError, match=message):
+        captions_in(folder)
+
+
+def test_captions_that_are_all_different_are_refused(tmp_path):
+    with pytest.raises(InvdiffError, match="100 distinct captions"):
+        check_prompts([str(number) for number in range(100)], tmp_path)
+
+
+def test_every_unreadable_image_is_named(folder):
+    (folder / "cut.png").write_bytes((folder / "a.png").read_bytes()[:45])
+    with pytest.raises(InvdiffError, match=r"cut.png \(damaged\), .*gone.png \(missing\)"):
+        read_images([folder / name for name in ("a.png", "cut.png", "gone.png")], 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "expected"),
+    [
+        ("grey.png", Image.new("L", (9, 20), 100), (100, 100, 100)),
+        ("deep.png", Image.fromarray(np.full((8, 8), 100 * 257, np.uint16)), (100, 100, 100)),
+        ("palette.gif", Image.new("RGB", (8, 8), (255, 0, 0)).convert("P"), (255, 0, 0)),
+        ("clear.png", Image.new("RGBA", (8, 8), (0, 0, 0, 0)), (255, 255, 255)),
+        ("print.jpg", Image.new("CMYK", (80, 80), (255, 0, 0, 0)), (0, 255, 255)),
+    ],
+)
+def test_colour_modes(tmp_path, name, image, expected):
+    image.save(tmp_path / name)
+    assert np.abs(read_image(tmp_path / name, 8) - np.array(expected)).max() <= 1
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    upright = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(upright)).save(tmp_path / "a.png", exif=exif)
+    assert np.array_equal(read_image(tmp_path / "a.png", 8), upright)
