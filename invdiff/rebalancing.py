@@ -10,7 +10,8 @@ from invdiff.denoiser import Denoiser, Translator
 
 # A guide that sees a sample much more often than this starts to copy it.
 MOST_REPEATS = 40
-TRANSLATED_REPEATS = 8
+# Where translation works, cells are filled until even draws show each sample about this often.
+TRANSLATED_REPEATS = 2
 # A translator must bring samples this close to real exceptions, and close this much of the gap to them.
 WIDEST_GAP = 0.13
 LEAST_GAP_CLOSED = 0.75
@@ -79,7 +80,7 @@ def fill_thin_cells(
     groups = combine(others)
     table = cross_table(groups, environments)
     quota = draws / table.numel()
-    thin = (table * MOST_REPEATS < quota) & (table < table.amax(1, keepdim=True) / 2)
+    thin = (table * TRANSLATED_REPEATS < quota) & (table < table.amax(1, keepdim=True) / 2)
     if not thin.any() or (table.sum(0) == 0).any():
         return data, labels
     translate = trusted_translator(denoiser, data, environments)
