@@ -1,5 +1,6 @@
 """The `invdiff` command. The library is imported inside each command, so that --help answers at once."""
 
+import io
 import logging
 import sys
 from pathlib import Path
@@ -104,6 +105,9 @@ def evaluate(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A caption that the terminal cannot show must not end a finished run in a traceback.
+        sys.stdout.reconfigure(errors="replace")
     log = logging.getLogger("invdiff")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -78,7 +78,7 @@ def evaluate(
     judge, seen = judged(found)
     for head, factor in enumerate(found, start=1):
         key = "environment_balance" + (f"_{head}" if head > 1 else "")
-        title = f"Balance over environments: {factor.source} (0 is even)"
+        title = f"Balance over environments{f' {head}' if len(found) > 1 else ''} (0 is even)"
         metrics[key] = mix_metric(title, prompts, seen[0][:, head], seen[1][:, head], len(factor.names))
     for factor in attributes:
         judge, seen = judged([factor])
@@ -90,7 +90,7 @@ def evaluate(
     training = data.samples[~hold_out(data.prompts, seed)]
     figures = {
         ("prompt_fidelity", "Prompt fidelity"): [float((one[:, 0] == prompts).float().mean()) for one in seen],
-        ("frechet_distance", "Fréchet distance to the data, evenly drawn"): [
+        ("frechet_distance", "Fréchet distance to evenly drawn data"): [
             frechet_distance(judge.features(samples), real, weights) for samples in (before, after)
         ],
         ("near_copies", "Near-copies of training samples"): [near_copy_rate(one, training) for one in (before, after)],

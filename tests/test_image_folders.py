@@ -39,6 +39,7 @@ def folder(tmp_path):
         'file_name,text\na.png,NA\nsub/b.JPG,007\nsub/c.webp,"a bird, café"\n',
         "\ufeffFile_Name;Caption\r\nsub\\c.webp;a bird, café\r\nsub\\b.JPG;007\r\n./a.png;NA\r\n;\r\n\r\n",
         "My birds\n\nprompt\tfile_name\t\nNA\ta.png\t\n007\tsub/b.JPG\t\na bird, café\tsub/c.webp\t\n",
+        "file_name;text\na.png; NA \nsub/b.JPG;007\nsub/c.webp;a\xa0bird,  cafe\u0301\n",
     ],
 )
 def test_csv_as_people_save_it(folder, text, caplog):
@@ -89,7 +90,7 @@ def test_unlisted_images_are_named(folder, caplog):
         ("metadata.csv", b"file_name,text\na.png,\n", "no 'text' for a.png"),
         ("metadata.csv", b"file_name,text\na.png,x\na.png,y\n", "more than once"),
         ("metadata.csv", b"file_name,text\na.png,caf\xe9\n", "UTF-8"),
-        ("metadata.jsonl", b"{", "cannot be read"),
+        ("metadata.jsonl", b"{}\n{", "line 2"),
         ("metadata.parquet", b"junk", "cannot be read"),
         ("notes.md", b"", "no prompt for a.png"),
     ],

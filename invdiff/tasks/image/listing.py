@@ -4,6 +4,7 @@ import csv
 import json
 import logging
 import os
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,11 @@ HELD_BACK_SPLITS = {"test", "val", "valid", "validation"}
 MOST_IMAGES = 100_000
 
 log = logging.getLogger(__name__)
+
+
+def tidy(text: str) -> str:
+    """Text that differs only in its spaces, or in how its accents are encoded, is the same prompt."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Listing:
             raise InvdiffError(
                 f"{self.origin} has no '{name}' for {some_of(list(self.table['file_name'][values == '']))}."
             )
-        return list(values)
+        return list(map(tidy, values))
 
     def captions(self, name: str | None) -> list[str]:
         present = [name] if name else [column for column in CAPTION_COLUMNS if column in self.table]
@@ -63,8 +69,7 @@ def visible_files(folder: Path) -> list[Path]:
     return sorted(found)
 
 
-def read_csv(path: Path) -> pd.DataFrame:
-    lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
+def parse_csv(lines: list[str]) -> pd.DataFrame:
     for start, line in enumerate(lines[:20]):
         for delimiter in ",;\t|":
             header = [
@@ -85,20 +90,32 @@ def read_csv(path: Path) -> pd.DataFrame:
     raise ValueError("it has no file_name column")
 
 
+def parse_jsonl(lines: list[str]) -> pd.DataFrame:
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            rows.append(dict(json.loads(line.strip() or "{}")))
+        except (ValueError, TypeError):
+            raise ValueError(f"line {number} is not a JSON object") from None
+    return pd.DataFrame(rows, dtype=object)
+
+
+def as_text(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
 def read_metadata(path: Path) -> pd.DataFrame:
     try:
-        if path.suffix.lower() == ".csv":
-            table = read_csv(path)
-        elif path.suffix.lower() == ".jsonl":
-            lines = path.read_text(encoding="utf-8-sig").split("\n")
-            table = pd.DataFrame([json.loads(line) for line in lines if line.strip()], dtype=object)
+        if path.suffix.lower() == ".parquet":
+            table = pd.read_parquet(path)
         else:
-            table = pd.read_parquet(path, dtype_backend="numpy_nullable")
+            with path.open(encoding="utf-8-sig") as file:
+                table = (parse_csv if path.suffix.lower() == ".csv" else parse_jsonl)(file.readlines())
     except UnicodeDecodeError:
         raise InvdiffError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, TypeError, csv.Error) as error:
         raise InvdiffError(f"{path} cannot be read: {error}.") from None
-    table = table.astype(object).where(table.notna(), "").map(lambda value: str(value).strip())
+    table = table.astype(object).where(table.notna(), "").map(as_text)
     table.columns = [str(name).strip().lower() for name in table.columns]
     table = table.loc[(table != "").any(axis=1), table.columns != ""]
     if table.columns.has_duplicates:

@@ -23,6 +23,7 @@ from invdiff.run_folder import StrPath, holds_anything, read_manifest, staged, w
 from invdiff.sampling import Sampler
 from invdiff.settings import Validated
 from invdiff.tasks.image.image_set import ImageSet, read_image_set
+from invdiff.tasks.image.listing import tidy
 from invdiff.tasks.image.pixels import to_pictures, write_image_folder
 from invdiff.tasks.image.settings import ImageSettings
 
@@ -99,7 +100,7 @@ class ImageRun:
     ) -> list[Image.Image]:
         """`num` images for each prompt in turn. With `out`, they are also saved as an image folder."""
         request = SampleRequest.parse({"num": num, "seed": seed, "delta": delta, "guidance_scale": guidance_scale})
-        texts = [text.strip() for text in ([prompts] if isinstance(prompts, str) else prompts or self.prompts)]
+        texts = [tidy(text) for text in ([prompts] if isinstance(prompts, str) else prompts or self.prompts)]
         for text in texts:
             if text not in self.prompts:
                 known = some_of([repr(prompt) for prompt in self.prompts], 12)
