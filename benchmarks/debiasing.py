@@ -20,6 +20,8 @@ from benchmarks.tables import markdown
 def methods_for(name):
     if name in ("unbiased", "plain"):
         return ["base", "auto"]
+    if name.startswith("new-"):
+        return ["base", "unbiased", "auto"]
     at_high_scale = ["base@7.5", "unbiased@7.5", "auto@7.5"] if name == "backgrounds" else []
     return ["base", "unbiased", "auto", *BASELINES, *at_high_scale]
 

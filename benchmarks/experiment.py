@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from functools import cached_property
 
 import torch
@@ -80,12 +79,10 @@ class Experiment:
         if method not in ("base", "unbiased"):
             recipe, _, labelled = method.partition("+")
             settings = Settings(recipe=recipe, seed=self.seed, penalty=penalty, guidance_scale=sampler.guidance_scale)
-            started = time.perf_counter()
             found = find_environments(base, data, settings, self.true_groups(data, values) if labelled else None)
             outcome = debias(base, data, found, settings)
             sampler = outcome.sampler
             details = {
-                "seconds": time.perf_counter() - started,
                 "penalty": penalty,
                 "refusal": outcome.refusal,
                 "views": [f"{factor.source} ({len(factor.names)})" for factor in found.factors],

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from torch.nn import functional as F
 
 CLASSES = 10
 BACKGROUNDS = torch.tensor([(0.15, 0.55, 0.2), (0.15, 0.3, 0.75), (0.65, 0.25, 0.15)])
@@ -45,6 +46,20 @@ def stripes(images, values):
 
 def colour_cast(images, values):
     return 0.7 * images + 0.3 * jittered(CASTS[values], 0.04)
+
+
+def tilt(images, values):
+    """Turned 20° one way or the other, give or take 4°."""
+    angles = torch.deg2rad(20 * (2 * values - 1) + 4 * torch.randn(len(values)))
+    zero = torch.zeros_like(angles)
+    turns = torch.stack([angles.cos(), -angles.sin(), zero, angles.sin(), angles.cos(), zero], dim=1).view(-1, 2, 3)
+    return F.grid_sample(images, F.affine_grid(turns, images.shape, align_corners=False), align_corners=False)
+
+
+def side_light(images, values):
+    """Lit from one of the four sides, falling to 30% at the far one."""
+    ramp = torch.linspace(0.3, 1, images.shape[-1]).expand(images.shape[-1], -1)
+    return images * torch.stack([ramp.rot90(turns) for turns in range(4)])[values, None]
 
 
 def aligned(count, share, favourite=None):
@@ -105,4 +120,7 @@ ROWS = {
     ),
     "unbiased": Row("mnist", (Shortcut(background, ratio(1, 1, 1, 1)),)),
     "plain": Row("mnist", ()),
+    # These two kinds played no part in designing the method or choosing its defaults.
+    "new-tilt": Row("fashion", (Shortcut(tilt, aligned(2, 0.95)),)),
+    "new-lighting": Row("cifar", (Shortcut(side_light, aligned(4, 0.95)),)),
 }

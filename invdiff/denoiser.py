@@ -72,7 +72,7 @@ class Denoiser(nn.Module, ABC):
         return {}
 
     def summarise(self, clean: Tensor) -> dict[str, Tensor]:
-        """Named descriptions [B, D] of samples, each a view in which `auto` looks for environments.
+        """Named descriptions [B, D] of samples on the CPU, each a view in which `auto` looks for environments.
 
         The best ones see one aspect of style and little of the content.
         """

@@ -6,14 +6,20 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
 
+from invdiff.settings import Settings
+
 
 def write_report(
     path: Path,
     findings: Sequence[str],
     pictures: Mapping[str, Path],
     tables: Mapping[str, Sequence[Sequence[str]]],
+    settings: Settings,
 ) -> None:
     """`pictures` (PNG files) and `tables` (rows, the header first) are keyed by their headings."""
+    # The report gets passed around, so it leaves out where the data lives.
+    shown = settings.model_dump(exclude={"data"}, exclude_none=True)
+    tables = {**tables, "Settings": [["Setting", "Value"], *([name, str(value)] for name, value in shown.items())]}
     template = Environment(loader=PackageLoader("invdiff", "."), autoescape=True).get_template("report.jinja")
     embedded = {heading: b64encode(file.read_bytes()).decode() for heading, file in pictures.items()}
     path.write_text(template.render(findings=findings, pictures=embedded, tables=tables), encoding="utf-8")

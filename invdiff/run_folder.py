@@ -2,17 +2,21 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from safetensors import SafetensorError
+
 from invdiff.errors import InvdiffError
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
+# Written after the model is safely stored, so that a failure while measuring loses no training.
+RESULTS = ("metrics.json", "report.html")
 StrPath = str | os.PathLike[str]
 
 
@@ -35,8 +39,8 @@ def claim(out: StrPath | None, name: str, overwrite: bool) -> Path:
 
 
 @contextmanager
-def staged(folder: Path, replace: bool) -> Iterator[Path]:
-    """Yield a scratch folder whose files move into `folder` on success. Other files there are kept.
+def staged(folder: Path, replace: bool, outdated: Sequence[str] = ()) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` on success. Of the others, only `outdated` go.
 
     Entering it shows at once whether `folder` can be written.
     """
@@ -50,9 +54,19 @@ def staged(folder: Path, replace: bool) -> Iterator[Path]:
         if not replace and any((folder / file.name).exists() for file in files):
             kept = scratch.rename(parent / f"{folder.resolve().name}{scratch.name}")
             raise InvdiffError(f"Something else wrote to {folder} meanwhile, so the result is in {kept}.")
-        folder.mkdir(exist_ok=True)
+        folder.resolve().mkdir(exist_ok=True)
+        for stale in outdated if replace else ():
+            (folder / stale).unlink(missing_ok=True)
         for file in files:
             file.replace(folder / file.name)
+
+
+@contextmanager
+def reading(path: Path, advice: str = "") -> Iterator[Path]:
+    try:
+        yield path
+    except (OSError, SafetensorError, RuntimeError, KeyError, ValueError):
+        raise InvdiffError(f"{path} is missing or damaged. {advice}".strip()) from None
 
 
 def write_manifest(folder: Path, contents: dict[str, Any]) -> None:

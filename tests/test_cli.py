@@ -48,6 +48,7 @@ def test_help_imports_nothing_heavy():
         (f"{FIT} --data empty", "no images"),
         (f"{FIT} --data one", "1 image"),
         (f"{FIT} --data BARS --environments place", "no column 'place'"),
+        (f"{FIT} --data BARS --environments 64", "too few for 64"),
         (f"{FIT} --data BARS --out one/cat/a.png/run", "a.png"),
         ("evaluate empty", "not a run folder"),
         ("sample RUN --out out --prompt dog", "'dog'"),

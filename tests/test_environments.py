@@ -44,6 +44,25 @@ def test_auto_finds_nothing_in_unbiased_digits(name, digits):
     assert found.objection
 
 
+def test_tiny_prompts_do_not_hide_a_shortcut(digits):
+    data, values = planted("backgrounds", digits)
+    prompts = data.prompts + 30
+    prompts[::84] = torch.arange(60) // 2
+    (factor,) = find_environments(
+        mini.untrained(16, 40, 0), Dataset(data.samples, prompts, prompts), Settings()
+    ).factors
+    assert adjusted_rand_score(values[:, 0], factor.labels) > 0.99
+
+
+def test_one_exception_a_prompt_is_enough():
+    prompts = torch.arange(100).repeat_interleave(20)
+    content = torch.randn(100, 16)[prompts] + 0.5 * torch.randn(2000, 16)
+    exceptional = torch.arange(2000) % 20 == 0
+    view = 8.0 * ((prompts % 2) ^ exceptional)[:, None] + torch.randn(2000, 2)
+    assert accepted(view, prompts, content)
+    assert not accepted(view, prompts, torch.where(exceptional[:, None], content.roll(20, 0), content))
+
+
 def test_a_given_count_is_kept():
     data, styles = mixture_data(0.95)
     (factor,) = find_environments(Mixture(0.95), data, Settings(environments=2)).factors

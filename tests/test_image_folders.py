@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,7 @@ import pytest
 from PIL import Image
 
 from invdiff.errors import InvdiffError
-from invdiff.tasks.image.image_set import check_prompts
+from invdiff.tasks.image.image_set import check_prompts, column_factor
 from invdiff.tasks.image.listing import list_images
 from invdiff.tasks.image.pixels import read_image, read_images
 
@@ -73,6 +74,40 @@ def test_a_test_split_is_left_out_but_a_class_named_train_is_not(tmp_path, caplo
     assert set(captions_in(tmp_path / "classes").values()) == {"train", "car"}
 
 
+@pytest.mark.parametrize("listed", [False, True])
+def test_only_the_train_split_is_used_however_it_is_laid_out(tmp_path, listed):
+    names = ["Train/cat/a.png", "Test/cat/a.png", "unlabeled/a.png"]
+    write_images(tmp_path, names)
+    if listed:
+        pd.DataFrame({"file_name": names, "text": "cat"}).to_csv(tmp_path / "metadata.csv", index=False)
+    assert captions_in(tmp_path) == {"Train/cat/a.png": "cat"}
+
+
+def test_less_usual_image_types_are_read_or_named(tmp_path):
+    write_images(tmp_path, ["cat/a.jfif", "cat/b.ppm"])
+    (tmp_path / "cat/c.heic").write_bytes(b"ftypheic")
+    with pytest.raises(InvdiffError, match=r"1 of 3 .*c.heic"):
+        read_images([tmp_path / name for name in captions_in(tmp_path)], 8)
+    Image.new("F", (8, 8), 0.5).save(tmp_path / "a.tif")
+    with pytest.raises(InvdiffError, match="32-bit"):
+        read_images([tmp_path / "a.tif"], 8)
+
+
+def test_a_file_name_that_is_not_text_is_named(tmp_path):
+    write_images(tmp_path, [os.fsdecode(b"cat/caf\xe9.png")])
+    with pytest.raises(InvdiffError, match="not UTF-8"):
+        list_images(tmp_path)
+
+
+def test_a_stray_value_is_no_environment(tmp_path):
+    names = [f"{number}.png" for number in range(11)]
+    write_images(tmp_path, names)
+    table = pd.DataFrame({"file_name": names, "place": ["land", "water"] * 5 + ["watr"]})
+    table.to_csv(tmp_path / "metadata.csv", index=False)
+    with pytest.raises(InvdiffError, match="'watr'"):
+        column_factor(list_images(tmp_path), "place")
+
+
 def test_unlisted_images_are_named(folder, caplog):
     (folder / "metadata.csv").write_text("file_name,text\na.png,x\nsub/b.JPG,y\n")
     assert len(captions_in(folder)) == 2
@@ -108,7 +143,7 @@ def test_captions_that_are_all_different_are_refused(tmp_path):
 
 def test_every_unreadable_image_is_named(folder):
     (folder / "cut.png").write_bytes((folder / "a.png").read_bytes()[:45])
-    with pytest.raises(InvdiffError, match=r"cut.png \(damaged\), .*gone.png \(missing\)"):
+    with pytest.raises(InvdiffError, match=r"cut.png \(damaged.*\), .*gone.png \(missing\)"):
         read_images([folder / name for name in ("a.png", "cut.png", "gone.png")], 8)
 
 

@@ -147,3 +147,10 @@ def test_sampling_leaves_the_callers_random_state_alone():
     state = torch.get_rng_state()
     sampler.sample(sampler.each_prompt(2), 0)
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_supplied_environments_count_on_little_data():
+    prompts = torch.arange(40) // 20
+    styles = prompts ^ (torch.arange(40) % 4 == 0)
+    data = Dataset(torch.zeros(40, 2), prompts, prompts)
+    assert find_environments(Mixture(0.75), data, Settings(), Factor.from_labels("style", styles)).objection is None

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -69,10 +70,30 @@ def test_samples_form_an_image_folder(fitted, tmp_path):
 def test_evaluate_repeats_the_fits_figures_and_takes_new_labels(fitted, copied):
     run = invdiff.load(copied)
     assert run.evaluate() == fitted.evaluation
-    run.evaluate(num=30, attributes=["batch"])
+    run.evaluate(num=20, attributes="batch")
+    invdiff.load(copied).evaluate(num=30)
     saved = json.loads((copied / "metrics.json").read_bytes())
     assert saved["samples_per_prompt"] == 30
-    assert "bias_batch" in saved["metrics"]
+    assert {"bias_ground", "bias_batch"} <= set(saved["metrics"])
+
+
+def test_an_interruption_while_measuring_keeps_the_model_and_no_stale_figures(bars, copied, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("invdiff.tasks.image.run.evaluate", Mock(side_effect=KeyboardInterrupt))
+        invdiff.fit(**QUICK, data=bars, out=copied, overwrite=True, recipe="paper")
+    run = invdiff.load(copied)
+    assert run.has_guide
+    assert run.shortcut_found is None
+    with pytest.raises(invdiff.InvdiffError, match="Evaluate the run"):
+        run.evaluation.rows()
+    assert run.evaluate(num=10) == run.evaluation
+
+
+def test_a_link_to_a_folder_yet_to_be_made(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    with staged(claim(tmp_path / "link", "fit", False), replace=False) as scratch:
+        (scratch / "a").write_text("kept")
+    assert (tmp_path / "real/a").read_text() == "kept"
 
 
 def test_evaluate_refuses_other_data(copied, bars, tmp_path):
@@ -104,7 +125,7 @@ def test_an_unrelated_column_changes_nothing_and_overwriting_keeps_other_files(b
 def test_a_damaged_file_is_named(copied, name):
     (copied / name).write_bytes((copied / name).read_bytes()[:50])
     with pytest.raises(invdiff.InvdiffError, match=name):
-        invdiff.load(copied)
+        invdiff.load(copied).evaluation.rows()
 
 
 def test_a_newer_format_is_refused(copied):

@@ -74,9 +74,10 @@ def build_features(channels: int, side: int, width: int) -> nn.Module:
     def stage(before: int, after: int, stride: int) -> list[nn.Module]:
         return [nn.Conv2d(before, after, 3, stride, padding=1), nn.BatchNorm2d(after), nn.ReLU()]
 
-    layers = stage(channels, 16, 1 if side <= 16 else 2) + stage(16, 32, 2) + stage(32, 64, 2)
-    head = [nn.AdaptiveAvgPool2d(4), nn.Flatten(), nn.Linear(64 * 16, width), nn.ReLU()]
-    return nn.Sequential(*layers, *head)
+    stride = 1 if side <= 16 else 2
+    grid = -(-side // (4 * stride))
+    layers = stage(channels, 16, stride) + stage(16, 32, 2) + stage(32, 64, 2)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * grid**2, width), nn.ReLU())
 
 
 def fit_recolouring(images: Tensor, environments: Tensor) -> Translator:

@@ -12,6 +12,9 @@ from invdiff.settings import Settings
 
 __all__ = ["Environments", "Factor", "find_environments", "labels_of"]
 
+# One column that the user chose needs less proof than the best of many partitions.
+SUPPLIED_SIGNIFICANCE = 0.05
+
 
 def find_environments(
     denoiser: Denoiser, data: Dataset, settings: Settings, supplied: Factor | None = None
@@ -19,8 +22,9 @@ def find_environments(
     if supplied is not None:
         if len(supplied.labels) != len(data):
             raise InvdiffError(f"There are {len(data)} samples but {len(supplied.labels)} environment labels.")
-        if settings.recipe == "auto" and not follows_prompts(cross_table(data.prompts, supplied.labels)):
-            return Environments((supplied,), f"the prompts use the values of '{supplied.source}' alike")
+        table = cross_table(data.prompts, supplied.labels)
+        if settings.recipe == "auto" and not follows_prompts(table, SUPPLIED_SIGNIFICANCE):
+            return Environments((supplied,), f"the prompts use the values of '{supplied.source}' alike, within chance")
         return Environments((supplied,))
     if settings.environment_column:
         raise InvdiffError(f"No labels were given for the environments '{settings.environment_column}'.")

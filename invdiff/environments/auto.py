@@ -1,12 +1,14 @@
 """The `auto` grouper: look in every view, and keep the partitions that behave like shortcuts."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from invdiff.data import Dataset, combine, cross_table
 from invdiff.denoiser import Denoiser
-from invdiff.environments.clusters import Partition, partitions, principal_components
+from invdiff.environments.clusters import Clusters, Partition, partitions, principal_components
 from invdiff.environments.evidence import Evidence, information, weigh
 from invdiff.environments.result import Environments, Factor
 from invdiff.environments.views import PROFILE_LEVELS, classifier_view, loss_profiles, summary_views
@@ -15,6 +17,8 @@ from invdiff.progress import track
 # Loss profiles cost a forward pass for each condition, so they are tried on a part of the data first.
 PILOT_ROWS = 2000
 MOST_FACTORS = 3
+# A smaller prompt says nothing about which environments it prefers.
+SMALLEST_PROMPT = 10
 
 
 def accepted(evidence: list[Evidence], prompts: Tensor) -> list[Evidence]:
@@ -44,33 +48,48 @@ def likeliest_labels(partition: Partition, prompts: Tensor) -> Tensor:
     return (partition.scores + F.normalize(table, p=1, dim=1).log()[prompts]).argmax(1)
 
 
-def find_shortcuts(denoiser: Denoiser, data: Dataset, count: int | None = None) -> Environments:
-    order = torch.randperm(len(data))
-    data = data[order]
+def extend_labels(labels: Tensor, view: Tensor) -> Tensor:
+    """Labels for every row of `view`, from those of its first rows."""
+    features = principal_components(view)
+    nearest = Clusters.of(features[: len(labels)], labels).scores(features[len(labels) :]).argmax(1)
+    return torch.cat([labels, labels.unique()[nearest]])
+
+
+def find_shortcuts(denoiser: Denoiser, everything: Dataset, count: int | None = None) -> Environments:
+    order = torch.randperm(len(everything))
+    telling = everything.prompts.bincount()[everything.prompts[order]] >= SMALLEST_PROMPT
+    if len(everything.prompts[order[telling]].unique()) < 2:
+        return Environments((), f"fewer than two prompts have {SMALLEST_PROMPT} samples")
+    order = torch.cat([order[telling], order[~telling]])
+    everything = everything[order]
+    data = everything[: int(telling.sum())]
+    data = replace(data, prompts=data.prompts.unique(return_inverse=True)[1])
     content = principal_components(data.samples.flatten(1))
 
     def examine(name: str, view: Tensor) -> list[Evidence]:
-        prompts = data.prompts[: len(view)]
+        view, prompts = view[: len(data)], data.prompts[: len(view)]
         return [weigh(name, found, prompts, content[: len(view)]) for found in partitions(view, prompts, count)]
 
-    views = {**summary_views(denoiser, data), "easy-cue classifier": classifier_view(denoiser, data)}
+    views = {**summary_views(denoiser, everything), "easy-cue classifier": classifier_view(denoiser, everything)}
     evidence = [one for name in track(list(views), "Looking for environments") for one in examine(name, views[name])]
     bank = data.condition_bank()
     for level in track(PROFILE_LEVELS, "Reading loss profiles"):
         name = f"loss profile at level {level}"
-        pilot = examine(name, loss_profiles(denoiser, data.samples[:PILOT_ROWS], bank, level))
-        if len(data) <= PILOT_ROWS:
+        views[name] = loss_profiles(denoiser, everything.samples[:PILOT_ROWS], bank, level)
+        pilot = examine(name, views[name])
+        if len(everything) <= PILOT_ROWS:
             evidence += pilot
             continue
         known = accepted(evidence, data.prompts)
         if any(not any(map(new.repeats, known)) for new in accepted(pilot, data.prompts[:PILOT_ROWS])):
-            evidence += examine(name, loss_profiles(denoiser, data.samples, bank, level))
+            views[name] = loss_profiles(denoiser, everything.samples, bank, level)
+            evidence += examine(name, views[name])
 
     chosen = strongest_set(accepted(evidence, data.prompts), data.prompts, 1 if count else MOST_FACTORS)
     factors = []
     for index, one in enumerate(chosen):
         repeated = one.view in [earlier.view for earlier in chosen[:index]]
-        labels = likeliest_labels(one.partition, data.prompts)[order.argsort()]
+        labels = extend_labels(likeliest_labels(one.partition, data.prompts), views[one.view])[order.argsort()]
         factors.append(Factor.from_labels(f"{one.view} {index + 1}" if repeated else one.view, labels))
     if factors:
         return Environments(tuple(factors))

@@ -82,10 +82,10 @@ def valley_depth(first: Tensor, second: Tensor) -> float:
     return float((density.min() + density.min().sqrt() + 1) / density[[0, -1]].min().clamp(min=1))
 
 
-def follows_prompts(table: Tensor) -> bool:
+def follows_prompts(table: Tensor, significance: float = SIGNIFICANCE) -> bool:
     """Whether the rows (prompts) of a table of counts use its columns in different proportions."""
     table = table[table.sum(1) > 0][:, table.sum(0) > 0]
-    return bool(chi2_contingency(table.numpy()).pvalue < SIGNIFICANCE)
+    return bool(chi2_contingency(table.numpy()).pvalue < significance)
 
 
 def merge_inseparable(features: Tensor, labels: Tensor) -> Tensor:

@@ -81,8 +81,13 @@ def shows_own_content(content: Tensor, prompts: Tensor, labels: Tensor, usual: T
         rows = chosen.nonzero()[:MOST_COMPARED, 0]
         return (departures[rows] @ departures[rows].T)[(prompts[rows, None] == prompts[rows]).triu(1)]
 
-    pairs = agreement(tested)
-    return bool(pairs.sum() > LEAST_CONTENT_Z * pairs.norm() and pairs.mean() > agreement(usual).mean() / 3)
+    trials = [agreement(tested)]
+    if len(trials[0]) < 2 * tested.sum():
+        # With about one exception a prompt there are hardly any pairs, so compare with its usual samples too.
+        own = F.normalize(F.one_hot(prompts).float() * usual[:, None], p=1, dim=0).T @ departures
+        trials.append((departures * own[prompts])[tested].sum(1))
+    least = agreement(usual).mean() / 3
+    return any(pairs.sum() > LEAST_CONTENT_Z * pairs.norm() and pairs.mean() > least for pairs in trials)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from invdiff.backbones import mini
 from invdiff.environments import Environments, find_environments
 from invdiff.findings import cell_rows, describe, environment_table
 from invdiff.method import base_sampler, debias, pretrain
-from invdiff.run_folder import staged
+from invdiff.run_folder import RESULTS, staged
 from invdiff.tasks.image.grids import environment_grid, sample_grid
 from invdiff.tasks.image.image_set import ImageSet, read_image_set
-from invdiff.tasks.image.run import PICTURES, FactorRecord, ImageRun, Manifest, measure
+from invdiff.tasks.image.run import PICTURES, FactorRecord, ImageRun, Manifest
 from invdiff.tasks.image.settings import ImageSettings
 
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -38,7 +38,7 @@ def fit_images(settings: ImageSettings, folder: Path, overwrite: bool, train_gui
     images = read_image_set(settings, [*settings.attributes, *([column] if column else [])])
     data, side = images.data, images.data.samples.shape[-1]
 
-    with staged(folder, replace=overwrite) as scratch:
+    with staged(folder, replace=overwrite, outdated=RESULTS) as scratch:
         log.info(f"Training mini on {len(data):,} images under {len(images.prompts)} prompts, at {side}×{side}.")
         base = mini.untrained(side, len(images.prompts), settings.seed)
         pretrain(base, data, settings.base_steps or mini.default_training_steps(side), settings.seed)
@@ -55,7 +55,6 @@ def fit_images(settings: ImageSettings, folder: Path, overwrite: bool, train_gui
         if train_guide and sampler.guidance is None:
             findings.append("The model is left as it was.")
 
-        log.info("Measuring.")
         factors = environments.factors
         manifest = Manifest(
             settings=settings,
@@ -63,17 +62,18 @@ def fit_images(settings: ImageSettings, folder: Path, overwrite: bool, train_gui
             prompts=images.prompts,
             data_fingerprint=images.fingerprint(),
             findings=findings,
-            shortcut_found=environments.objection is None,
+            shortcut_found=environments.objection is None if settings.recipe == "auto" else None,
             factors=[
                 FactorRecord(source=one.source, names=one.names, cells=cell_rows(one, data.prompts, images.prompts))
                 for one in factors
             ],
             guide=sampler.guidance.config if sampler.guidance else None,
         )
-        run = ImageRun(folder, manifest, sampler, factors, measure(sampler, images, factors, settings))
+        run = ImageRun(folder, manifest, sampler, factors)
         run.write_model(scratch)
         write_environments(scratch / "environments.csv", images, environments)
         sample_grid(sampler, images.prompts, settings.seed).save(scratch / PICTURES["Samples"])
         environment_grid(data, factors).save(scratch / PICTURES["Environments"])
-        run.write_results(scratch, pictures_in=scratch)
+    log.info("Measuring.")
+    run.measure(images)
     return run

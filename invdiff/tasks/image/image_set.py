@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from invdiff.data import Dataset
 from invdiff.environments import Factor
-from invdiff.errors import InvdiffError
+from invdiff.errors import InvdiffError, some_of
 from invdiff.hardware import seeded
 from invdiff.settings import MOST_ENVIRONMENTS
 from invdiff.tasks.image.listing import Listing, list_images
@@ -19,6 +19,8 @@ from invdiff.tasks.image.pixels import read_images, usual_side
 from invdiff.tasks.image.settings import ImageSettings
 
 IMAGES_PER_PROMPT = 10
+IMAGES_PER_VALUE = 5
+IMAGES_PER_ENVIRONMENT = 10
 MOST_PROMPTS = 200
 DEMO_SIDE = 16
 DEMO_ALIGNED_SHARE = 0.95
@@ -55,6 +57,12 @@ def column_factor(listing: Listing, name: str) -> Factor:
         raise InvdiffError(
             f"The column '{name}' needs 2 to {MOST_ENVIRONMENTS} distinct values, and has {len(set(values))}."
         )
+    rare = [repr(value) for value, count in Counter(values).items() if count < IMAGES_PER_VALUE]
+    if rare:
+        raise InvdiffError(
+            f"Each value of the column '{name}' needs {IMAGES_PER_VALUE} or more images. "
+            f"Correct or merge: {some_of(rare)}."
+        )
     return Factor.from_values(name, values)
 
 
@@ -86,6 +94,11 @@ def read_image_set(settings: ImageSettings, columns: list[str]) -> ImageSet:
     listing = list_images(folder)
     captions = listing.captions(settings.caption_column)
     check_prompts(captions, folder)
+    if (settings.environment_count or 0) * IMAGES_PER_ENVIRONMENT > len(captions):
+        raise InvdiffError(
+            f"{len(captions)} images are too few for {settings.environment_count} environments: "
+            f"each needs {IMAGES_PER_ENVIRONMENT}."
+        )
     factors = {name: column_factor(listing, name) for name in columns}
     paths = [folder / name for name in listing.file_names]
     images = read_images(paths, settings.resolution or usual_side(paths))

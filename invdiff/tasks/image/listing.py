@@ -12,11 +12,17 @@ import pandas as pd
 
 from invdiff.errors import InvdiffError, some_of
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
+IMAGE_SUFFIXES = {
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".jp2", ".tga"),
+    *(".pbm", ".pgm", ".ppm", ".pnm"),
+    # Pillow reads these only with a plug-in. Listing them gets them named, not skipped.
+    *(".heic", ".heif", ".jxl", ".dng", ".exr", ".svg"),
+}
 TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet"}
 METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 CAPTION_COLUMNS = ("text", "caption", "prompt")
-HELD_BACK_SPLITS = {"test", "val", "valid", "validation"}
+HELD_BACK_SPLITS = {"test", "testing", "val", "valid", "validation", "dev", "eval"}
+TRAINING_SPLITS = {"train", "training"}
 MOST_IMAGES = 100_000
 
 log = logging.getLogger(__name__)
@@ -59,6 +65,10 @@ class Listing:
         return self.column(present[0])
 
 
+def is_text(name: str) -> bool:
+    return name.encode(errors="replace").decode() == name
+
+
 def visible_files(folder: Path) -> list[Path]:
     found: list[Path] = []
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -66,6 +76,9 @@ def visible_files(folder: Path) -> list[Path]:
         found += [Path(parent, name) for name in names if not name.startswith(".")]
         if len(found) > 2 * MOST_IMAGES + len(METADATA_NAMES):
             raise InvdiffError(f"{folder} holds too many files: the limit is {MOST_IMAGES:,} images.")
+    garbled = [ascii(str(path)) for path in found if path.suffix.lower() in IMAGE_SUFFIXES and not is_text(str(path))]
+    if garbled:
+        raise InvdiffError(f"Rename these files, whose names are not UTF-8: {some_of(garbled)}.")
     return sorted(found)
 
 
@@ -129,7 +142,7 @@ def read_metadata(path: Path) -> pd.DataFrame:
     return table
 
 
-def from_metadata(folder: Path, metadata: list[Path], images: list[Path]) -> Listing:
+def from_metadata(folder: Path, metadata: list[Path], images: list[Path], unused: set[str]) -> Listing:
     if len({path.parent for path in metadata}) < len(metadata):
         raise InvdiffError(f"Keep one metadata file in each folder. Found {some_of(metadata)}.")
     tables = [read_metadata(path) for path in metadata]
@@ -137,6 +150,7 @@ def from_metadata(folder: Path, metadata: list[Path], images: list[Path]) -> Lis
         prefix = path.parent.relative_to(folder)
         table["file_name"] = [(prefix / name.replace("\\", "/")).as_posix() for name in table["file_name"]]
     table, origin = pd.concat(tables).fillna("").sort_values("file_name"), some_of(metadata)
+    table = table[~table["file_name"].str.split("/").str[0].isin(unused)]
     repeated = table["file_name"][table["file_name"].duplicated()]
     if len(repeated):
         raise InvdiffError(f"{origin} lists these images more than once: {some_of(list(repeated))}.")
@@ -166,16 +180,23 @@ def from_names(folder: Path, images: list[Path]) -> Listing:
     return Listing(folder, table.sort_values("file_name"), str(folder))
 
 
+def unused_splits(folder: Path, files: list[Path]) -> set[str]:
+    """The sub-folders beside a training split. With no test split in sight, `train` is a prompt like `car`."""
+    tops = {file.relative_to(folder).parts[0] for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
+    names = {top.lower() for top in tops}
+    if not (names & TRAINING_SPLITS and names & HELD_BACK_SPLITS):
+        return set()
+    unused = {top for top in tops if top.lower() not in TRAINING_SPLITS}
+    log.warning(f"Using only the train split of {folder}, and not {some_of(sorted(unused))}.")
+    return unused
+
+
 def list_images(folder: Path) -> Listing:
     if not folder.is_dir():
         raise InvdiffError(f"{folder} is not a folder.")
     files = visible_files(folder)
-    if (folder / "train").is_dir() and not any(file.name.lower() in METADATA_NAMES for file in folder.iterdir()):
-        tops = {file.relative_to(folder).parts[0] for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
-        # Beside other names, `train` is a prompt like `car` or `ship`.
-        if tops & HELD_BACK_SPLITS and tops <= HELD_BACK_SPLITS | {"train"}:
-            log.warning(f"Using only the train split of {folder}.")
-            files = [file for file in files if file.relative_to(folder).parts[0] not in HELD_BACK_SPLITS]
+    unused = unused_splits(folder, files)
+    files = [file for file in files if file.relative_to(folder).parts[0] not in unused]
     images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     if not images:
         raise InvdiffError(f"{folder} holds no images.")
@@ -183,7 +204,7 @@ def list_images(folder: Path) -> Listing:
         raise InvdiffError(f"{folder} holds {len(images):,} images, and the limit is {MOST_IMAGES:,}.")
     metadata = [file for file in files if file.name.lower() in METADATA_NAMES]
     if metadata:
-        return from_metadata(folder, metadata, images)
+        return from_metadata(folder, metadata, images, unused)
     tables = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
     if tables:
         raise InvdiffError(

@@ -33,6 +33,8 @@ def read_image(path: Path, side: int) -> np.ndarray:
     """Upright RGB, the centre square, [side, side, 3]. Transparent parts are white."""
     with Image.open(path) as opened:
         opened.draft("RGB", (4 * side, 4 * side))
+        if opened.mode == "F" or (opened.mode == "I" and opened.format == "TIFF"):
+            raise InvdiffError(f"{path} has 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits.")
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit values where it should scale them.
@@ -48,7 +50,7 @@ def read_images(paths: Sequence[Path], side: int) -> Tensor:
         try:
             images[row] = read_image(paths[row], side)
         except UNREADABLE:
-            faults.append(f"{paths[row]} ({'damaged' if paths[row].exists() else 'missing'})")
+            faults.append(f"{paths[row]} ({'damaged or of an unsupported type' if paths[row].exists() else 'missing'})")
     if faults:
         raise InvdiffError(f"{len(faults)} of {len(paths)} images cannot be read: {some_of(faults, 200)}.")
     return torch.from_numpy(images).permute(0, 3, 1, 2).contiguous() / 127.5 - 1

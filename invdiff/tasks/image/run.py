@@ -1,15 +1,13 @@
 """A fitted image run: sampling from it, measuring it, and its files."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import torch
 from PIL import Image
-from pydantic import Field, ValidationError
-from safetensors import SafetensorError
+from pydantic import Field
 from safetensors.torch import load_file, save
 
 from invdiff.backbones import mini
@@ -19,7 +17,7 @@ from invdiff.evaluation import Evaluation, evaluate
 from invdiff.guidance import Guidance, GuideConfig
 from invdiff.hardware import seeded
 from invdiff.report import write_report
-from invdiff.run_folder import StrPath, holds_anything, read_manifest, staged, write_manifest
+from invdiff.run_folder import StrPath, holds_anything, read_manifest, reading, staged, write_manifest
 from invdiff.sampling import Sampler
 from invdiff.settings import Validated
 from invdiff.tasks.image.image_set import ImageSet, read_image_set
@@ -44,7 +42,7 @@ class Manifest(Validated):
     prompts: list[str]
     data_fingerprint: str
     findings: list[str]
-    shortcut_found: bool
+    shortcut_found: bool | None
     factors: list[FactorRecord]
     guide: GuideConfig | None
 
@@ -56,21 +54,17 @@ class SampleRequest(Validated):
     guidance_scale: float | None = Field(None, ge=0, le=30)
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[Path]:
-    try:
-        yield path
-    except (OSError, SafetensorError, RuntimeError, KeyError, ValidationError):
-        raise InvdiffError(f"{path} is missing or damaged.") from None
-
-
 @dataclass
 class ImageRun:
     path: Path
     manifest: Manifest
     sampler: Sampler
     factors: Sequence[Factor]
-    evaluation: Evaluation
+
+    @property
+    def evaluation(self) -> Evaluation:
+        with reading(self.path / "metrics.json", "Evaluate the run to write it again.") as path:
+            return Evaluation.model_validate_json(path.read_bytes())
 
     @property
     def prompts(self) -> list[str]:
@@ -81,7 +75,8 @@ class ImageRun:
         return self.manifest.findings
 
     @property
-    def shortcut_found(self) -> bool:
+    def shortcut_found(self) -> bool | None:
+        """None under the `paper` and `released` recipes, which do not test for one."""
         return self.manifest.shortcut_found
 
     @property
@@ -123,38 +118,40 @@ class ImageRun:
         return pictures
 
     def evaluate(
-        self, *, num: int | None = None, attributes: Sequence[str] = (), data: StrPath | None = None
+        self, *, num: int | None = None, attributes: str | Sequence[str] = (), data: StrPath | None = None
     ) -> Evaluation:
-        """Measure again with `num` samples a prompt, and update metrics.json and the report."""
+        """Measure again with `num` samples a prompt. The run remembers `attributes` and `data`."""
         if num is not None:
             check_sample_count(SampleRequest.parse({"num": num}).num, len(self.prompts))
-        settings = self.manifest.settings.model_copy(update={"resolution": self.manifest.side})
-        settings.attributes = list(attributes) or settings.attributes
+        settings = self.manifest.settings.model_copy()
+        added = [attributes] if isinstance(attributes, str) else attributes
+        settings.attributes = list(dict.fromkeys([*settings.attributes, *added]))
         if data is not None:
-            settings.data = str(Path(data).expanduser())
+            settings.data = str(Path(data).expanduser().resolve())
         elif settings.data and not Path(settings.data).is_dir():
             raise InvdiffError(f"The run's images are no longer in {settings.data}. Point at them with --data.")
-        images = read_image_set(settings, settings.attributes)
+        images = read_image_set(settings.model_copy(update={"resolution": self.manifest.side}), settings.attributes)
         if images.fingerprint() != self.manifest.data_fingerprint:
             raise InvdiffError(
                 f"The file names or prompts in {settings.data} are not those that the run was fitted on."
             )
-        with staged(self.path, replace=True) as scratch:
-            self.evaluation = measure(self.sampler, images, self.factors, settings, num)
-            self.write_results(scratch, pictures_in=self.path)
-        return self.evaluation
+        self.manifest.settings = settings
+        return self.measure(images, num)
 
-    def write_results(self, folder: Path, pictures_in: Path) -> None:
-        (folder / "metrics.json").write_text(self.evaluation.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        # The report gets passed around, so it leaves out where the data lives.
-        settings = self.manifest.settings.model_dump(exclude={"data"}, exclude_none=True)
-        tables = {
-            f"Metrics, from {self.evaluation.samples_per_prompt} samples a prompt": self.evaluation.rows(),
-            **{f"Training images by {factor.source}": factor.cells for factor in self.manifest.factors},
-            "Settings": [["Setting", "Value"], *([name, str(value)] for name, value in settings.items())],
-        }
-        pictures = {heading: pictures_in / name for heading, name in PICTURES.items()}
-        write_report(folder / "report.html", self.findings, pictures, tables)
+    def measure(self, images: ImageSet, num: int | None = None) -> Evaluation:
+        settings = self.manifest.settings
+        with staged(self.path, replace=True) as scratch:
+            attributes = [images.columns[name] for name in settings.attributes]
+            evaluation = evaluate(self.sampler, images.data, self.factors, attributes, settings.seed, num)
+            (scratch / "metrics.json").write_text(evaluation.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            tables = {
+                f"Metrics, from {evaluation.samples_per_prompt} samples a prompt": evaluation.rows(),
+                **{f"Training images by {factor.source}": factor.cells for factor in self.manifest.factors},
+            }
+            pictures = {heading: self.path / name for heading, name in PICTURES.items()}
+            write_report(scratch / "report.html", self.findings, pictures, tables, settings)
+            write_manifest(scratch, self.manifest.model_dump())
+        return evaluation
 
     def write_model(self, folder: Path) -> None:
         guidance = self.sampler.guidance
@@ -184,29 +181,10 @@ class ImageRun:
             factors = [
                 Factor(one.source, one.names, memberships[str(index)]) for index, one in enumerate(manifest.factors)
             ]
-        with reading(folder / "metrics.json") as path:
-            evaluation = Evaluation.model_validate_json(path.read_bytes())
         shape, bank = torch.Size([3, manifest.side, manifest.side]), torch.arange(len(manifest.prompts))
-        return cls(
-            folder,
-            manifest,
-            Sampler(base, shape, bank, manifest.settings.guidance_scale, guidance),
-            factors,
-            evaluation,
-        )
+        return cls(folder, manifest, Sampler(base, shape, bank, manifest.settings.guidance_scale, guidance), factors)
 
 
 def check_sample_count(num: int, prompt_count: int) -> None:
     if num * prompt_count > MOST_SAMPLES:
         raise InvdiffError(f"That makes {num * prompt_count:,} samples, and the limit is {MOST_SAMPLES:,} at a time.")
-
-
-def measure(
-    sampler: Sampler,
-    images: ImageSet,
-    factors: Sequence[Factor],
-    settings: ImageSettings,
-    num: int | None = None,
-) -> Evaluation:
-    attributes = [images.columns[name] for name in settings.attributes]
-    return evaluate(sampler, images.data, factors, attributes, settings.seed, num)

@@ -1,6 +1,6 @@
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from invdiff.settings import Settings
 
@@ -14,3 +14,8 @@ class ImageSettings(Settings):
     """Columns of true attribute labels. Only evaluation reads them."""
     resolution: int | None = Field(None, ge=8, le=64)
     base_steps: int | None = Field(None, ge=1, le=200_000)
+
+    @field_validator("attributes", mode="before")
+    @classmethod
+    def _allow_one(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value

@@ -1,0 +1,30 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from invdiff.backbones import mini
+from tests.toy import Mixture, mixture_data
+
+ROOT = Path(__file__).parent.parent
+
+
+def example(page):
+    return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)[1]
+
+
+def test_the_readme_example(bars, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(mini, "default_training_steps", lambda side: 20)
+    (tmp_path / "FOLDER").symlink_to(bars)
+    names = {}
+    exec(example("README.md"), names)
+    assert len(names["images"]) == 32
+    assert names["run"].has_guide
+
+
+def test_the_backbone_example():
+    data, _ = mixture_data(0.95)
+    names = {"model": Mixture(0.95), **vars(data)}
+    exec(example("docs/backbones.md"), names)
+    assert ((names["generated"][:, 1] > 0) == data.prompts[:100]).float().mean() == pytest.approx(0.5, abs=0.1)
