@@ -17,4 +17,6 @@ test: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[dev]"
+	@# The tests compare against its networks. Its own requirements clash with ours, and are not needed for that.
+	$(BIN)/pip install --quiet --no-deps pytorchts==0.6.0
 	touch $@

@@ -1,14 +1,11 @@
 """A run, as the terminal shows it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
-
-if TYPE_CHECKING:
-    from invdiff.tasks.image.run import ImageRun
 
 MOST_ROWS = 20
 
@@ -24,16 +21,11 @@ def table_of(rows: Sequence[Sequence[str]], title: str) -> Table:
     return table
 
 
-def show_run(run: "ImageRun") -> None:
+def show_run(run: Any) -> None:
     # Prompts are the user's text, so nothing in them counts as markup.
     console = Console(markup=False, emoji=False, highlight=False)
     console.print("", *run.findings, "", sep="\n")
-    for factor in run.manifest.factors:
-        console.print(table_of(factor.cells, f"Training images in each environment, by {factor.source}"))
-    console.print(table_of(run.evaluation.rows(), f"{run.evaluation.samples_per_prompt} samples a prompt"))
-    for label, name in (
-        ("Samples", "samples.png"),
-        ("Environments", "environments.png"),
-        ("Report", "report.html"),
-    ):
-        console.print(f"{label + ':':<14}{run.path / name}", soft_wrap=True)
+    for title, rows in run.tables().items():
+        console.print(table_of(rows, title))
+    for label, path in (run.pictures | {"Report": run.path / "report.html"}).items():
+        console.print(f"{label + ':':<14}{path}", soft_wrap=True)

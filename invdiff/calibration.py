@@ -13,10 +13,10 @@ from invdiff.metrics import bias_scores
 from invdiff.sampling import Sampler
 
 TRIAL_SAMPLES = 1000
-DELTAS = (1.0, 1.1, 1.25, 1.5)
+STRONGER_DELTAS = (1.1, 1.25, 1.5)
 # With this share of samples in the environment asked for, there is nothing left to correct.
 OBEDIENT = 0.95
-# A stronger guide must earn its cost by more than sampling noise.
+# A stronger or wider guide must earn its cost by more than sampling noise.
 LEAST_GAIN = 0.02
 
 
@@ -59,21 +59,31 @@ def corrected_shares(confusion: Tensor) -> Tensor:
 
 
 def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int, tune_delta: bool) -> None:
-    """Set `guidance`'s Δ and shares. `sampler` must sample through it."""
+    """Set `guidance`'s Δ and shares, and widen its band if that helps. `sampler` must sample through it."""
     config = guidance.config
-    best: tuple[float, float, Trial, Tensor] | None = None
-    for delta in DELTAS if tune_delta else (config.delta,):
-        config.delta = delta
-        trial = Trial.run(sampler, judge, seed)
-        asked = guidance.draw_environments(trial.prompts, seed)
-        obedience = float((asked == trial.seen_environments).float().mean())
-        if best is not None and obedience + trial.fidelity < best[0] + LEAST_GAIN:
+    trial = Trial.run(sampler, judge, seed)
+    asked = guidance.draw_environments(trial.prompts, seed)
+
+    def obedience(one: Trial) -> float:
+        return float((asked == one.seen_environments).float().mean())
+
+    def adopt(setting: str, value: float) -> bool:
+        nonlocal trial
+        before = getattr(config, setting)
+        setattr(config, setting, value)
+        new = Trial.run(sampler, judge, seed)
+        if obedience(new) + new.fidelity < obedience(trial) + trial.fidelity + LEAST_GAIN:
+            setattr(config, setting, before)
+            return False
+        trial = new
+        return True
+
+    # Below the band the biased base takes over, and it can undo what the guide began.
+    if config.lowest_level > 0:
+        adopt("lowest_level", 0.0)
+    for delta in STRONGER_DELTAS if tune_delta else ():
+        if obedience(trial) >= OBEDIENT or not adopt("delta", delta):
             break
-        best = (obedience + trial.fidelity, delta, trial, asked)
-        if obedience >= OBEDIENT:
-            break
-    assert best is not None
-    _, config.delta, trial, asked = best
 
     for factor, count in enumerate(trial.counts):
         for prompt in trial.prompts.unique():

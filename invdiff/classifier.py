@@ -59,14 +59,21 @@ def train_shortcut_classifier(denoiser: Denoiser, samples: Tensor, prompts: Tens
     return classifier
 
 
-def train_judge(denoiser: Denoiser, draws: Rebalanced, counts: Sequence[int]) -> Classifier:
-    """A classifier of the prompt, then of each factor's environment, with `counts` classes each."""
-    judge = Classifier(denoiser, draws.data.samples.shape[1:], counts)
-    truths = torch.column_stack([draws.data.prompts, draws.labels])
+def train_classifier(
+    denoiser: Denoiser, inputs: Tensor, truths: Tensor, counts: Sequence[int], weights: Tensor
+) -> Classifier:
+    """A classifier of each column of `truths` [N, heads], with `counts` classes each."""
+    classifier = Classifier(denoiser, inputs.shape[1:], counts)
 
     def loss_of(rows: Tensor) -> Tensor:
-        heads = judge(draws.data.samples[rows].to(denoiser.device))
+        heads = classifier(inputs[rows].to(denoiser.device))
         return torch.stack(list(map(F.cross_entropy, heads, truths[rows].to(denoiser.device).T))).sum()
 
-    train(judge, loss_of, draws.weights, JUDGE_SCHEDULE, "Training a judge")
-    return judge
+    train(classifier, loss_of, weights, JUDGE_SCHEDULE, "Training a classifier")
+    return classifier
+
+
+def train_judge(denoiser: Denoiser, draws: Rebalanced, counts: Sequence[int]) -> Classifier:
+    """A classifier of the prompt, then of each factor's environment."""
+    truths = torch.column_stack([draws.data.prompts, draws.labels])
+    return train_classifier(denoiser, draws.data.samples, truths, counts, draws.weights)

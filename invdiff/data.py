@@ -11,7 +11,7 @@ class Dataset:
     """Samples [N, ...], the backbone's conditions [N, ...] and prompt numbers [N].
 
     The method never looks inside a condition. It only needs to know which samples answer the same
-    request, and `prompts` says so with the numbers 0 to `prompt_count` - 1.
+    request, and `prompts` says so with the numbers 0 to `prompt_count` - 1. Continuous conditions all take 0.
     """
 
     samples: Tensor

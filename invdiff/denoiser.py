@@ -37,7 +37,9 @@ class Denoiser(nn.Module, ABC):
     """
 
     learning_rate: float = 5e-3
-    """The peak rate at which this backbone's guides are trained."""
+    """The peak rate at which this backbone is trained."""
+    guide_pace: float = 1.0
+    """Its guides' rate, as a share of that."""
 
     @abstractmethod
     def add_noise(self, clean: Tensor, noise: Tensor, level: Tensor) -> Tensor:
@@ -63,6 +65,10 @@ class Denoiser(nn.Module, ABC):
     def build_copy(self, code_size: int) -> Guide:
         """A guide that shares no weights with the model, and whose output starts equal to `predict`'s."""
 
+    def loss(self, prediction: Tensor, target: Tensor, conditions: Tensor) -> Tensor:
+        """Each sample's loss [B]. A backbone whose samples have gaps leaves them out here."""
+        return (prediction - target).square().flatten(1).mean(1)
+
     def null_conditions(self, conditions: Tensor) -> Tensor | None:
         """The empty condition for each row, if the model supports classifier-free guidance."""
         return None
@@ -77,6 +83,10 @@ class Denoiser(nn.Module, ABC):
         The best ones see one aspect of style and little of the content.
         """
         return {"values": clean.flatten(1)}
+
+    def summarise_conditions(self, conditions: Tensor) -> Tensor:
+        """A description [B, D] of continuous conditions. It must give away nothing about the samples."""
+        return conditions.flatten(1)
 
     def build_features(self, shape: torch.Size, width: int) -> nn.Module:
         """An untrained classifier trunk, from samples [B, *shape] to features [B, width]."""

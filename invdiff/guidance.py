@@ -1,6 +1,7 @@
 """A guide over a frozen base: ε_θ − Δ·G(x_t, Φ(y, e), t)."""
 
 import copy
+from collections.abc import Callable
 
 import torch
 from pydantic import Field
@@ -45,15 +46,24 @@ class Guidance:
 
     def predict(self, noisy: Tensor, level: Tensor, conditions: Tensor, environments: Tensor) -> Tensor:
         """The guided prediction, for environments [B, factors]."""
-        strength = self.config.delta * (level > self.config.lowest_level).view(-1, *[1] * (noisy.ndim - 1))
+        parts = [F.one_hot(environments[:, index], count) for index, count in enumerate(self.config.environment_counts)]
+        codes = torch.cat([noisy.new_zeros(len(noisy), 0), *parts], dim=1)
+        return self.combine(
+            level.view(-1, *[1] * (noisy.ndim - 1)),
+            lambda: self.base.predict(noisy, level, conditions),
+            lambda: self.guide(noisy, level, conditions, codes),
+        )
+
+    def combine(self, level: Tensor, from_base: Callable[[], Tensor], from_guide: Callable[[], Tensor]) -> Tensor:
+        """ε_θ − Δ·G. It asks only for the outputs that it needs. `level` must broadcast against them."""
+        strength = self.config.delta * (level > self.config.lowest_level)
         if not strength.any():
-            return self.base.predict(noisy, level, conditions)
-        codes = [F.one_hot(environments[:, index], count) for index, count in enumerate(self.config.environment_counts)]
-        output = self.guide(noisy, level, conditions, torch.cat([noisy.new_zeros(len(noisy), 0), *codes], dim=1))
+            return from_base()
+        output = from_guide()
         if self.config.size is None and (strength == 1).all():
             return output  # The base cancels out, which halves the cost.
         with torch.no_grad():
-            prediction = self.base.predict(noisy, level, conditions)
+            prediction = from_base()
         return prediction - strength * (prediction - output if self.config.size is None else output)
 
     def draw_environments(self, prompts: Tensor, seed: int) -> Tensor:

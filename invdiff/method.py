@@ -31,22 +31,18 @@ class Outcome:
     refusal: str | None = None
 
 
-def pretrain(denoiser: Denoiser, data: Dataset, steps: int, seed: int) -> None:
-    """Train a base model, on all but the rows that `debias` holds out under the same seed."""
-    data = data[~hold_out(data.prompts, seed)]
-
+def train_base(denoiser: Denoiser, data: Dataset, steps: int, seed: int) -> None:
     def loss_of(rows: Tensor) -> Tensor:
         clean, conditions = data.samples[rows].to(denoiser.device), data.conditions[rows].to(denoiser.device)
         return training_losses(denoiser, denoiser.predict, clean, conditions).mean()
 
     with seeded(seed):
-        train(
-            denoiser,
-            loss_of,
-            torch.ones(len(data)),
-            Schedule(steps, denoiser.learning_rate),
-            "Training the base",
-        )
+        train(denoiser, loss_of, torch.ones(len(data)), Schedule(steps, denoiser.learning_rate), "Training the base")
+
+
+def pretrain(denoiser: Denoiser, data: Dataset, steps: int, seed: int) -> None:
+    """Train a base model, on all but the rows that `debias` holds out under the same seed."""
+    train_base(denoiser, data[~hold_out(data.prompts, seed)], steps, seed)
 
 
 def train_guide(
@@ -68,7 +64,7 @@ def train_guide(
         guidance.guide,
         loss_of,
         draws.weights,
-        Schedule(settings.steps, base.learning_rate),
+        Schedule(settings.steps, base.learning_rate * base.guide_pace),
         "Training the guide",
     )
     return guidance

@@ -20,16 +20,12 @@ def draw_levels(count: int, device: torch.device) -> Tensor:
     return quantiles**LEVEL_SKEW
 
 
-def squared_error(prediction: Tensor, target: Tensor) -> Tensor:
-    return (prediction - target).square().flatten(1).mean(1)
-
-
 def denoising_losses(
     denoiser: Denoiser, predict: Predictor, clean: Tensor, conditions: Tensor, level: Tensor, noise: Tensor
 ) -> Tensor:
     """Each sample's ‖target − prediction‖², as a mean over its values: [B]."""
     prediction = predict(denoiser.add_noise(clean, noise, level), level, conditions)
-    return squared_error(prediction, denoiser.target(clean, noise, level))
+    return denoiser.loss(prediction, denoiser.target(clean, noise, level), conditions)
 
 
 def training_losses(denoiser: Denoiser, predict: Predictor, clean: Tensor, conditions: Tensor) -> Tensor:

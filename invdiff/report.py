@@ -1,4 +1,4 @@
-"""The self-contained report.html."""
+"""The self-contained report.html, and keeping users' text as text."""
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,13 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader
 
 from invdiff.settings import Settings
+
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def as_cell(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    return f"'{text}" if text.startswith(FORMULA_STARTS) and not text[1:].isdecimal() else text
 
 
 def write_report(
@@ -18,7 +25,7 @@ def write_report(
 ) -> None:
     """`pictures` (PNG files) and `tables` (rows, the header first) are keyed by their headings."""
     # The report gets passed around, so it leaves out where the data lives.
-    shown = settings.model_dump(exclude={"data"}, exclude_none=True)
+    shown = settings.model_dump(exclude={"data", "weights"}, exclude_none=True)
     tables = {**tables, "Settings": [["Setting", "Value"], *([name, str(value)] for name, value in shown.items())]}
     template = Environment(loader=PackageLoader("invdiff", "."), autoescape=True).get_template("report.jinja")
     embedded = {heading: b64encode(file.read_bytes()).decode() for heading, file in pictures.items()}

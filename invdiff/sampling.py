@@ -1,5 +1,6 @@
 """The one sampling loop, for every backbone without a pipeline of its own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,6 +10,17 @@ from invdiff.denoiser import Denoiser
 from invdiff.errors import InvdiffError
 from invdiff.guidance import Guidance
 from invdiff.hardware import in_batches, seeded
+
+
+def denoise(base: Denoiser, predict: Callable[[Tensor, Tensor], Tensor], noise: Tensor) -> Tensor:
+    """Follow `predict(noisy, level)` from `noise` down to samples."""
+    scheduler = base.scheduler()
+    noisy = noise * scheduler.init_noise_sigma
+    for timestep in scheduler.timesteps:
+        level = noisy.new_full((len(noisy),), (float(timestep) + 1) / scheduler.config.num_train_timesteps)
+        prediction = predict(scheduler.scale_model_input(noisy, timestep), level)
+        noisy = scheduler.step(prediction, timestep, noisy, **base.step_options()).prev_sample
+    return noisy
 
 
 @dataclass(frozen=True)
@@ -43,15 +55,13 @@ class Sampler:
         return self.guidance.predict(noisy, level, conditions, environments)
 
     def _denoise(self, conditions: Tensor, environments: Tensor) -> Tensor:
-        scheduler = self.base.scheduler()
         empty = self.base.null_conditions(conditions) if self.guidance_scale != 1 else None
-        noisy = torch.randn(len(conditions), *self.shape, device=self.base.device) * scheduler.init_noise_sigma
-        for timestep in scheduler.timesteps:
-            level = noisy.new_full((len(noisy),), (float(timestep) + 1) / scheduler.config.num_train_timesteps)
-            scaled = scheduler.scale_model_input(noisy, timestep)
-            prediction = self._predict(scaled, level, conditions, environments)
-            if empty is not None:
-                # Both sides get the same environment, so that the scale amplifies the prompt alone.
-                prediction = self._predict(scaled, level, empty, environments).lerp(prediction, self.guidance_scale)
-            noisy = scheduler.step(prediction, timestep, noisy, **self.base.step_options()).prev_sample
-        return noisy
+
+        def predict(noisy: Tensor, level: Tensor) -> Tensor:
+            prediction = self._predict(noisy, level, conditions, environments)
+            if empty is None:
+                return prediction
+            # Both sides get the same environment, so that the scale amplifies the prompt alone.
+            return self._predict(noisy, level, empty, environments).lerp(prediction, self.guidance_scale)
+
+        return denoise(self.base, predict, torch.randn(len(conditions), *self.shape, device=self.base.device))

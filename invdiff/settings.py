@@ -1,12 +1,14 @@
 """The method's settings, and what each recipe makes of those left unset."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from invdiff.errors import InvdiffError
 
 MOST_ENVIRONMENTS = 64
+# One name may stand for a list of one.
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class Validated(BaseModel):
@@ -19,6 +21,8 @@ class Validated(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             fault = error.errors()[0]
+            if fault["type"] == "extra_forbidden":
+                raise InvdiffError(f"{fault['loc'][0]} is not an option of this task.") from None
             subject = f"{fault['loc'][0]}: " if fault["loc"] else ""
             raise InvdiffError(f"{subject}{fault['msg'].removeprefix('Value error, ')}.") from None
 

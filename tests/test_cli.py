@@ -84,6 +84,18 @@ def test_fit_sample_and_evaluate(command, bars, tmp_path):
     assert "Bias in ground" in command("evaluate run --num 10 --attribute ground")[1]
 
 
+def test_fit_forecast_and_evaluate_on_the_built_in_sample(command, tmp_path):
+    options = "--holdout-domain 3 --base-steps 20 --steps 5 --test-from 2014-12-01 --out run"
+    status, output, _ = command(f"fit --task timeseries --backbone horizon {options}")
+    assert status == 0
+    assert "built-in sample" in output
+    assert "March (held out)" in output
+    assert command("forecast run --at 2014-06-01 --at 2014-06-02 --out out.csv")[0] == 0
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + 2 * 48
+    assert "worst domain" in command("evaluate run --num 10")[1]
+    assert "another task" in command("sample run --out out")[2]
+
+
 def test_demo_shows_a_biased_model_and_a_debiased_one(command):
     status, output, _ = command("demo")
     assert status == 0

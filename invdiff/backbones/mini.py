@@ -1,7 +1,6 @@
 """`mini`: a small v-prediction model of square RGB images, conditioned on a prompt number."""
 
 import copy
-import math
 from typing import Any
 
 import torch
@@ -9,18 +8,12 @@ from diffusers import DDIMScheduler
 from torch import Tensor, nn
 
 from invdiff.backbones import pictures
+from invdiff.backbones.cosine import SCHEDULER_OPTIONS, CosineDenoiser
 from invdiff.backbones.unet import EMBEDDING, UNet
-from invdiff.denoiser import Denoiser, Guide, Translator
+from invdiff.denoiser import Guide, Translator
 from invdiff.hardware import best_device, mixed_precision, seeded
 
-TIMESTEPS = 1000
 SAMPLING_STEPS = 10
-
-
-def signal_and_noise(level: Tensor) -> tuple[Tensor, Tensor]:
-    """The cosine schedule's α and σ, shaped to scale images."""
-    angle = level[:, None, None, None] * math.pi / 2
-    return angle.cos(), angle.sin()
 
 
 class PromptEncoder(nn.Module):
@@ -36,7 +29,7 @@ class PromptEncoder(nn.Module):
         return self.prompts(conditions) + 4 * codes @ self.environments
 
 
-class Mini(Denoiser):
+class Mini(CosineDenoiser):
     def __init__(self, side: int, prompt_count: int) -> None:
         super().__init__()
         self.side = side
@@ -44,26 +37,12 @@ class Mini(Denoiser):
         self.prompts = nn.Embedding(prompt_count + 1, EMBEDDING)
         self.unet = UNet(side)
 
-    def add_noise(self, clean: Tensor, noise: Tensor, level: Tensor) -> Tensor:
-        alpha, sigma = signal_and_noise(level)
-        return alpha * clean + sigma * noise
-
-    def target(self, clean: Tensor, noise: Tensor, level: Tensor) -> Tensor:
-        alpha, sigma = signal_and_noise(level)
-        return alpha * noise - sigma * clean
-
     def predict(self, noisy: Tensor, level: Tensor, conditions: Tensor) -> Tensor:
         with mixed_precision(noisy.device):
             return self.unet(noisy, level, self.prompts(conditions)).float()
 
     def scheduler(self) -> Any:
-        kept = torch.linspace(0, math.pi / 2, TIMESTEPS + 1, dtype=torch.double).cos() ** 2
-        scheduler = DDIMScheduler(
-            TIMESTEPS,
-            trained_betas=(1 - kept[1:] / kept[:-1]).clamp(max=0.999).tolist(),
-            prediction_type="v_prediction",
-            timestep_spacing="trailing",
-        )
+        scheduler = DDIMScheduler(**SCHEDULER_OPTIONS, timestep_spacing="trailing")
         scheduler.set_timesteps(SAMPLING_STEPS)
         return scheduler
 

@@ -9,7 +9,7 @@ from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
 from invdiff.environments.result import Factor
 from invdiff.hardware import in_batches
-from invdiff.objective import denoising_losses, environment_losses, squared_error
+from invdiff.objective import denoising_losses, environment_losses
 
 DEFAULT_COUNT = 4
 LEVELS_AVERAGED = 4
@@ -52,7 +52,7 @@ def released_losses(denoiser: Denoiser, clean: Tensor, conditions: Tensor) -> Te
     """As released: one random level, and the prediction compared with the clean sample, not the target."""
     level = 1 - torch.rand(len(clean), device=clean.device)
     noisy = denoiser.add_noise(clean, torch.randn_like(clean), level)
-    return squared_error(denoiser.predict(noisy, level, conditions), clean)
+    return denoiser.loss(denoiser.predict(noisy, level, conditions), clean, conditions)
 
 
 def soft_factor(denoiser: Denoiser, data: Dataset, recipe: str, count: int | None, dispersion: float) -> Factor:

@@ -7,28 +7,22 @@ from invdiff.backbones import mini
 from invdiff.environments import Environments, find_environments
 from invdiff.findings import cell_rows, describe, environment_table
 from invdiff.method import base_sampler, debias, pretrain
+from invdiff.report import FORMULA_STARTS, as_cell
 from invdiff.run_folder import RESULTS, staged
 from invdiff.tasks.image.grids import environment_grid, sample_grid
 from invdiff.tasks.image.image_set import ImageSet, read_image_set
 from invdiff.tasks.image.run import PICTURES, FactorRecord, ImageRun, Manifest
 from invdiff.tasks.image.settings import ImageSettings
 
-FORMULA_STARTS = ("=", "+", "-", "@")
-
 log = logging.getLogger(__name__)
 
 
 def write_environments(path: Path, images: ImageSet, environments: Environments) -> None:
     table = environment_table(environments, images.data.prompts)
-    # A spreadsheet would run such text as a formula. With ./ in front, a file name still names its file.
-    table["environment"] = [
-        f"'{name}" if name.startswith(FORMULA_STARTS) and not name[1:].isdecimal() else name
-        for name in table["environment"]
-    ]
+    table["environment"] = table["environment"].map(as_cell)
+    # With ./ in front, a file name is no formula and still names its file.
     table.insert(
-        0,
-        "file_name",
-        [f"./{name}" if name.startswith(FORMULA_STARTS) else name for name in images.file_names],
+        0, "file_name", [f"./{name}" if name.startswith(FORMULA_STARTS) else name for name in images.file_names]
     )
     table.to_csv(path, index=False, float_format="%.4g")
 

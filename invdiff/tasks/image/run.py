@@ -14,8 +14,7 @@ from invdiff.backbones import mini
 from invdiff.environments import Factor
 from invdiff.errors import InvdiffError, some_of
 from invdiff.evaluation import Evaluation, evaluate
-from invdiff.guidance import Guidance, GuideConfig
-from invdiff.hardware import seeded
+from invdiff.guidance import GuideConfig
 from invdiff.report import write_report
 from invdiff.run_folder import StrPath, holds_anything, read_manifest, reading, staged, write_manifest
 from invdiff.sampling import Sampler
@@ -24,6 +23,7 @@ from invdiff.tasks.image.image_set import ImageSet, read_image_set
 from invdiff.tasks.image.listing import tidy
 from invdiff.tasks.image.pixels import to_pictures, write_image_folder
 from invdiff.tasks.image.settings import ImageSettings
+from invdiff.weights import load_networks, save_networks
 
 MOST_SAMPLES = 200_000
 PICTURES = {"Samples": "samples.png", "Environments": "environments.png"}
@@ -82,6 +82,15 @@ class ImageRun:
     @property
     def has_guide(self) -> bool:
         return self.sampler.guidance is not None
+
+    @property
+    def pictures(self) -> dict[str, Path]:
+        return {heading: self.path / name for heading, name in PICTURES.items()}
+
+    def tables(self, evaluation: Evaluation | None = None) -> dict[str, list[list[str]]]:
+        evaluation = evaluation or self.evaluation
+        cells = {f"Training images in each environment, by {one.source}": one.cells for one in self.manifest.factors}
+        return cells | {f"Metrics, from {evaluation.samples_per_prompt} samples a prompt": evaluation.rows()}
 
     def sample(
         self,
@@ -144,24 +153,14 @@ class ImageRun:
             attributes = [images.columns[name] for name in settings.attributes]
             evaluation = evaluate(self.sampler, images.data, self.factors, attributes, settings.seed, num)
             (scratch / "metrics.json").write_text(evaluation.model_dump_json(indent=2) + "\n", encoding="utf-8")
-            tables = {
-                f"Metrics, from {evaluation.samples_per_prompt} samples a prompt": evaluation.rows(),
-                **{f"Training images by {factor.source}": factor.cells for factor in self.manifest.factors},
-            }
-            pictures = {heading: self.path / name for heading, name in PICTURES.items()}
-            write_report(scratch / "report.html", self.findings, pictures, tables, settings)
+            write_report(scratch / "report.html", self.findings, self.pictures, self.tables(evaluation), settings)
             write_manifest(scratch, self.manifest.model_dump())
         return evaluation
 
     def write_model(self, folder: Path) -> None:
-        guidance = self.sampler.guidance
-        files = {
-            "base": self.sampler.base.state_dict(),
-            "guidance": guidance.guide.state_dict() if guidance else {},
-            "environments": {str(index): factor.membership for index, factor in enumerate(self.factors)},
-        }
-        for name, tensors in files.items():
-            (folder / f"{name}.safetensors").write_bytes(save(tensors))
+        save_networks(folder, self.sampler.base, self.sampler.guidance)
+        memberships = {str(index): factor.membership for index, factor in enumerate(self.factors)}
+        (folder / "environments.safetensors").write_bytes(save(memberships))
         write_manifest(folder, self.manifest.model_dump())
 
     @classmethod
@@ -169,13 +168,7 @@ class ImageRun:
         with reading(folder / "run.json"):
             manifest = Manifest.model_validate(read_manifest(folder))
         base = mini.untrained(manifest.side, len(manifest.prompts), seed=0)
-        with reading(folder / "base.safetensors") as path:
-            base.load_state_dict(load_file(path))
-        guidance = None
-        if manifest.guide:
-            with reading(folder / "guidance.safetensors") as path, seeded(0):
-                guidance = Guidance(base, manifest.guide)
-                guidance.guide.load_state_dict(load_file(path))
+        guidance = load_networks(folder, base, manifest.guide)
         with reading(folder / "environments.safetensors") as path:
             memberships = load_file(path)
             factors = [

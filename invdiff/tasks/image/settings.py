@@ -1,8 +1,8 @@
 from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
-from invdiff.settings import Settings
+from invdiff.settings import Names, Settings
 
 
 class ImageSettings(Settings):
@@ -10,12 +10,7 @@ class ImageSettings(Settings):
     data: str | None
     """The image folder, or None for the demo's digits."""
     caption_column: str | None = None
-    attributes: list[str] = Field(default_factory=list)
+    attributes: Names = Field(default_factory=list)
     """Columns of true attribute labels. Only evaluation reads them."""
     resolution: int | None = Field(None, ge=8, le=64)
     base_steps: int | None = Field(None, ge=1, le=200_000)
-
-    @field_validator("attributes", mode="before")
-    @classmethod
-    def _allow_one(cls, value: object) -> object:
-        return [value] if isinstance(value, str) else value

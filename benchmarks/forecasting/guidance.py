@@ -1,0 +1,38 @@
+"""What a guide gains over the base, and over a control that gets the same extra training."""
+
+from benchmarks.forecasting.electricity import PATHS, REGIMES, TEST_FROM, plant
+from invdiff.tasks.timeseries.backtests import backtest, test_origins
+from invdiff.tasks.timeseries.domains import Domains
+from invdiff.tasks.timeseries.settings import SeriesSettings
+from invdiff.tasks.timeseries.sources import read_panel
+from invdiff.tasks.timeseries.study import hold_out_one
+from invdiff.tasks.timeseries.training import Training
+from invdiff.tasks.timeseries.windows import Cutter
+
+
+def leave_one_out(demand, backbone, seed, domain):
+    settings = SeriesSettings(backbone=backbone, data=None, test_from=TEST_FROM, seed=seed)
+    panel = read_panel(demand, settings)
+    domains = Domains.of(panel, settings)
+    steps = Training(panel, domains, None, settings).settings.steps
+    scores = hold_out_one(panel, domains, domain, settings, [steps]).squeeze()
+    return scores["crps"].to_series().to_dict() | {"kept": bool(scores["kept"].sel(model="guided"))}
+
+
+def planted(demand, backbone, seed, regime):
+    """Fitting never sees which days are rare: it infers its environments. Each model's CRPS is given day by day."""
+    covariates = ["event"] if REGIMES[regime][2] else []
+    settings = SeriesSettings(backbone=backbone, data=None, test_from=TEST_FROM, seed=seed, covariates=covariates)
+    panel = read_panel(plant(demand, regime, seed), settings, ["regime"])
+    training = Training(panel, Domains.of(panel, settings), None, settings)
+    truth, cutter = Domains.from_column(panel, "regime"), Cutter(training.base, training.inputs, panel)
+    origins = test_origins(cutter, truth, training.test_start)
+    models = {"base": training.model, "control": training.guided(control=True)[0], "guided": training.guided()[0]}
+    result = {"kept": models["guided"].guidance is not None}
+    for name, model in models.items():
+        scores = backtest(model, cutter, truth, origins, PATHS, seed=0)
+        rare = scores["domain"] == truth.number_of("rare")
+        for key, variable in ((name, "crps"), ("size", "size")):
+            result[f"all {key}"] = scores[variable].sum(["series", "step"]).values.tolist()
+            result[f"rare {key}"] = scores[variable].where(rare).sum(["series", "step"]).values.tolist()
+    return result

@@ -1,0 +1,115 @@
+"""Scoring forecasts: first step by step, then by domain."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from invdiff.errors import InvdiffError
+from invdiff.tasks.timeseries.domains import Domains
+from invdiff.tasks.timeseries.model import Model
+from invdiff.tasks.timeseries.scores import INTERVAL, covered, crps
+from invdiff.tasks.timeseries.windows import Cutter
+
+DEFAULT_PATHS = 100
+SAMPLES_AT_ONCE = 4_000_000
+FEWEST_ORIGINS = 26
+TITLES = {"crps": "CRPS", "crps_sum": "CRPS-sum", "coverage": f"{INTERVAL:.0%} interval covers"}
+
+
+def test_origins(cutter: Cutter, domains: Domains, start: int, held_out: int | None = None) -> np.ndarray:
+    """One origin a horizon from `start` on, thinned evenly if there are too many, but with every domain kept.
+
+    A held-out domain that the test period lacks was never trained on either, so its earlier windows stand in.
+    """
+    model, length = cutter.model, len(cutter.panel.times)
+    grid = np.arange(start % model.horizon, length, model.horizon)
+    origins = np.unique(cutter.places(cutter.panel.observed, grid[grid >= start])[:, 1])
+    if held_out is not None and not (domains.labels[:, start:] == held_out).any():
+        origins = np.union1d(origins, cutter.places(domains.labels == held_out, grid)[:, 1])
+    if not len(origins):
+        raise InvdiffError("The test period has no window with enough values. Choose another with --test-from.")
+    stride = -(-len(origins) // max(FEWEST_ORIGINS, model.most_evaluated // len(cutter.units)))
+    firsts = np.unique(domains.labels[0, origins + model.horizon // 2], return_index=True)[1]
+    return np.union1d(origins[::stride], origins[firsts])
+
+
+def step_scores(samples: np.ndarray, truth: np.ndarray) -> xr.Dataset:
+    """Scores for samples [series, origin, step, path]. They are NaN where there is no value or no forecast."""
+    scored = ~np.isnan(truth + samples[..., 0])
+    truth = np.where(scored, truth, np.nan)
+    total = np.where(scored.any(0), np.nansum(truth, axis=0), np.nan)
+    summed = samples.sum(0, where=scored[..., None])
+    each, joint = ("series", "origin", "step"), ("origin", "step")
+    scores = {"crps": crps(samples, truth), "size": np.abs(truth), "covered": covered(samples, truth)}
+    joint_scores = {"crps_sum": (joint, crps(summed, total)), "size_sum": (joint, np.abs(total))}
+    return xr.Dataset({name: (each, values) for name, values in scores.items()} | joint_scores)
+
+
+def backtest(model: Model, cutter: Cutter, domains: Domains, origins: np.ndarray, paths: int, seed: int) -> xr.Dataset:
+    """`step_scores` of `model` at `origins`, with each step's `domain`."""
+    steps = origins[:, None] + np.arange(model.base.horizon)
+    pieces = min(len(origins), -(-steps.size * len(cutter.panel.names) * paths // SAMPLES_AT_ONCE))
+    scores = [
+        step_scores(model.forecast(cutter, part[:, 0], paths, seed + number), cutter.panel.values[:, part])
+        for number, part in enumerate(np.array_split(steps, pieces))
+    ]
+    return xr.concat(scores, "origin").assign(domain=(("series", "origin", "step"), domains.labels[:, steps]))
+
+
+def pooled(scores: xr.Dataset, within: xr.DataArray) -> dict[str, float]:
+    """CRPS is summed, and divided by the sum of the values' sizes."""
+
+    def ratio(errors: str, sizes: str, mask: xr.DataArray) -> float:
+        error, size = (float(scores[name].where(mask).sum()) for name in (errors, sizes))
+        return error / size if size else np.nan
+
+    return {
+        "crps": ratio("crps", "size", within),
+        "crps_sum": ratio("crps_sum", "size_sum", (within | scores["size"].isnull()).all("series")),
+        "coverage": float(scores["covered"].where(within).mean()),
+    }
+
+
+def by_domain(backtests: Mapping[str, xr.Dataset], names: list[str]) -> xr.Dataset:
+    """For each of crps, crps_sum and coverage: NAME(model, over) and NAME_by_domain(model, domain)."""
+    first = next(iter(backtests.values()))
+    labels = first["domain"].where(first["size"].notnull(), -1)
+    present = [number for number in range(len(names)) if (labels == number).any()]
+    rows = [[pooled(scores, labels == number) for number in present] for scores in backtests.values()]
+    result = xr.Dataset(coords={"model": list(backtests), "domain": [names[number] for number in present]})
+    for key in TITLES:
+        each = xr.DataArray([[cell[key] for cell in row] for row in rows], dims=("model", "domain"))
+        overall = xr.DataArray([pooled(scores, labels >= 0)[key] for scores in backtests.values()], dims="model")
+        worst = each.min("domain") if key == "coverage" else each.max("domain")
+        result[key] = xr.concat([overall, each.mean("domain"), worst], "over").T
+        result[f"{key}_by_domain"] = each
+    result["forecasts"] = ("domain", [int((labels == number).any(["series", "step"]).sum()) for number in present])
+    return result.assign_coords(over=["all", "mean", "worst"])
+
+
+def summary_rows(evaluation: xr.Dataset, held_out: str | None) -> list[list[str]]:
+    """The before/after table as text, its header first."""
+    rows = [["Metric", *(name.capitalize() for name in evaluation["model"].values)]]
+    for key, title in TITLES.items():
+        parts = {"all data": evaluation[key].sel(over="all"), "worst domain": evaluation[key].sel(over="worst")}
+        if key == "crps":
+            parts["mean over domains"] = evaluation[key].sel(over="mean")
+        if held_out in evaluation["domain"].values:
+            parts[f"{held_out} (held out)"] = evaluation[f"{key}_by_domain"].sel(domain=held_out)
+        form = ".1%" if key == "coverage" else ".4f"
+        rows += [[f"{title}, {part}", *(f"{one:{form}}" for one in values.values)] for part, values in parts.items()]
+    return rows
+
+
+def domain_rows(evaluation: xr.Dataset) -> list[list[str]]:
+    header = ["Domain", "Forecasts", *(name.capitalize() for name in evaluation["model"].values)]
+    columns = (evaluation[name].values for name in ("domain", "forecasts"))
+    scores = evaluation["crps_by_domain"].T.values
+    return [
+        header,
+        *(
+            [str(name), str(count), *(f"{one:.4f}" for one in row)]
+            for name, count, row in zip(*columns, scores, strict=True)
+        ),
+    ]

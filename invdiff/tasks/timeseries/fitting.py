@@ -1,0 +1,131 @@
+"""From series to a run folder."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from invdiff.backbones.forecast.pytorch_ts import ImportedTimeGrad
+from invdiff.errors import InvdiffError, some_of
+from invdiff.report import as_cell
+from invdiff.run_folder import RESULTS, staged
+from invdiff.tasks.timeseries.backtests import test_origins
+from invdiff.tasks.timeseries.domains import WOODS_NAMES, Domains, holiday_country
+from invdiff.tasks.timeseries.panel import Panel
+from invdiff.tasks.timeseries.run import Manifest, SeriesRun
+from invdiff.tasks.timeseries.settings import SeriesSettings
+from invdiff.tasks.timeseries.sources import AUSELEC_SPLIT, Source, read_panel
+from invdiff.tasks.timeseries.study import Study, run_study
+from invdiff.tasks.timeseries.training import Training
+from invdiff.tasks.timeseries.windows import Cutter
+
+log = logging.getLogger(__name__)
+
+
+def describe_data(panel: Panel, domains: Domains, settings: SeriesSettings) -> list[str]:
+    first, last = panel.stamps(np.array([0, len(panel.times) - 1]))
+    sentences = [
+        *panel.notes,
+        f"{len(panel.names)} series ({some_of(panel.names)}) in steps of {panel.step}, from {first} to {last}.",
+    ]
+    inside = (
+        np.maximum.accumulate(panel.observed, axis=1) & np.maximum.accumulate(panel.observed[:, ::-1], axis=1)[:, ::-1]
+    )
+    if (inside & ~panel.observed).any():
+        sentences.append(f"{(inside & ~panel.observed).sum():,} missing value(s) are masked.")
+    if not inside.all():
+        sentences.append(f"{(~inside).any(1).sum()} series start late or end early, and are not padded.")
+    for name, values in panel.covariates.items():
+        use = "as known in advance" if name in settings.covariates else "up to each forecast's start (see --covariate)"
+        gaps = (np.isnan(values) & panel.observed).sum()
+        sentences.append(f"'{name}' is used {use}" + (f"; {gaps:,} gaps take its last value." if gaps else "."))
+    country = holiday_country(panel, settings)
+    if country and (domains.names == WOODS_NAMES or not settings.weights):
+        sentences.append(f"Holidays are those of {country.upper()} (see --holidays).")
+    return sentences
+
+
+def describe_split(training: Training, panel: Panel, held_out: str | None) -> list[str]:
+    sentence = (
+        f"Forecasts are {training.base.horizon} steps long, and are tested from {panel.stamps(training.test_start)}."
+    )
+    unseen = f"{held_out} is held out: training sees none of its values, as targets or as context."
+    return [sentence, unseen] if held_out else [sentence]
+
+
+def environment_tables(training: Training, weights: np.ndarray) -> dict[str, list[list[str]]]:
+    tables = {}
+    for factor in training.factors:
+        members = factor.labels.numpy() == np.arange(len(factor.names))[:, None]
+        rows = [
+            [name, f"{inside.mean():.1%}", f"{weights[inside].sum() / weights.sum():.1%}"]
+            for name, inside in zip(factor.names, members, strict=True)
+        ]
+        tables[f"Training windows by {factor.source}"] = [["Environment", "Share of data", "Share of draws"], *rows]
+    return tables
+
+
+def write_environments(path: Path, training: Training, weights: np.ndarray) -> None:
+    panel = training.cutter.panel
+    places, rows = np.unique(training.places, axis=0, return_index=True)
+    names = (np.array(factor.names)[factor.labels[rows].numpy()] for factor in training.factors)
+    table = {
+        "series": [as_cell(panel.names[unit]) for unit in places[:, 0]] if training.base.joint_series == 1 else "all",
+        "origin": panel.stamps(places[:, 1]),
+        "environment": [as_cell("/".join(parts)) for parts in zip(*names, strict=True)],
+        "weight": weights[rows],
+    }
+    pd.DataFrame(table).to_csv(path, index=False, float_format="%.4g")
+
+
+def fit_series(
+    source: Source, settings: SeriesSettings, folder: Path, overwrite: bool, train_guide: bool
+) -> SeriesRun | Study:
+    if settings.data == "auselec" and not (settings.validate_from or settings.test_from):
+        settings = settings.model_copy(update=AUSELEC_SPLIT)
+    panel = read_panel(source, settings, settings.label_columns)
+    domains = Domains.of(panel, settings)
+    findings = describe_data(panel, domains, settings)
+    if settings.holdout_domain == "all":
+        if not train_guide:
+            raise InvdiffError("--holdout-domain all compares guides, so it goes with fit and not with audit.")
+        return run_study(panel, domains, settings, findings, folder, overwrite)
+    number = None if settings.holdout_domain is None else domains.number_of(settings.holdout_domain)
+    held_out = None if number is None else domains.names[number]
+    if held_out and not ((domains.labels == number) & panel.observed).any():
+        raise InvdiffError(f"The data has no values in the domain {held_out}.")
+    training = Training(panel, domains, number, settings)
+    test_origins(Cutter(training.base, training.inputs, panel), domains, training.test_start, number)
+    findings += describe_split(training, panel, held_out)
+
+    with staged(folder, replace=overwrite, outdated=(*RESULTS, "forecasts.png")) as scratch:
+        log.info(" ".join(findings))
+        model = training.model
+        log.info("Finding environments.")
+        weights = training.weigher(training.data.conditions).numpy()
+        if train_guide:
+            log.info("Training the guide.")
+            model, verdict = training.guided()
+            findings += [verdict] if model.guidance else [verdict, "The model is left as it was."]
+        base = training.base
+        manifest = Manifest(
+            settings=training.settings,
+            step=panel.step,
+            utc_offset=panel.utc_offset,
+            test_start=str(panel.stamps(training.test_start)),
+            held_out=held_out,
+            shape=base.shape if isinstance(base, ImportedTimeGrad) else base.layout,  # type: ignore[arg-type]
+            inputs=training.inputs,
+            spread=model.spread,
+            guided_spread=model.guided_spread,
+            guide=model.guidance.config if model.guidance else None,
+            findings=findings,
+            environments=environment_tables(training, weights),
+        )
+        run = SeriesRun(folder, manifest, model)
+        run.write_model(scratch)
+        write_environments(scratch / "environments.csv", training, weights)
+    log.info("Measuring.")
+    run.measure(panel, domains)
+    return run

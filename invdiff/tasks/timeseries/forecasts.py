@@ -1,0 +1,107 @@
+"""Forecasts from a user's data: checking that the data suits the model, and writing the result."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from invdiff.errors import InvdiffError, some_of
+from invdiff.report import as_cell
+from invdiff.tasks.timeseries.inputs import USUAL_SEASONS, Inputs
+from invdiff.tasks.timeseries.model import Model
+from invdiff.tasks.timeseries.panel import Panel
+from invdiff.tasks.timeseries.windows import Cutter, count_between
+
+QUANTILES = (0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975)
+MOST_VALUES = 200_000_000
+
+log = logging.getLogger(__name__)
+
+
+def conform(panel: Panel, model: Model, inputs: Inputs, step: str) -> Panel:
+    """Refuse data that the model was not trained for, and say what it will not use."""
+    if panel.step.split("-")[0] != step.split("-")[0]:
+        raise InvdiffError(f"The model was trained on steps of {step}, and this data has steps of {panel.step}.")
+    needed = [one.name for one in inputs.covariates]
+    absent = [name for name in needed if name not in panel.covariates]
+    if absent:
+        raise InvdiffError(f"The model needs the covariate columns {some_of(absent)}.")
+    unused = [name for name in panel.covariates if name not in needed]
+    if unused:
+        log.warning(f"The model was not trained with {some_of(unused)}, so it does not use them.")
+    strangers = [name for name in panel.names if name not in inputs.series]
+    left_out = [name for name in inputs.series if name not in panel.names]
+    if model.base.joint_series > 1:
+        if left_out or strangers:
+            raise InvdiffError(f"The model forecasts exactly these series together: {some_of(inputs.series, 12)}.")
+        return panel.only(inputs.series)
+    if strangers and len(panel.names) * len(inputs.series) > 1:
+        log.warning(f"The model was not trained on {some_of(strangers)}, and forecasts them from their history alone.")
+    if left_out and inputs.peer_size:
+        log.warning(f"The model also reads {some_of(left_out)}, and is less accurate without them.")
+    return panel
+
+
+def check_origins(cutter: Cutter, origins: np.ndarray) -> None:
+    panel, history = cutter.panel, cutter.model.history
+    for series, column in np.argwhere(~cutter.has_history[:, origins])[:1]:
+        origin = origins[column]
+        found = panel.observed[series, max(0, origin - history) : origin].sum()
+        raise InvdiffError(
+            f"Too little history to forecast '{panel.names[series]}' from {panel.stamps(origin)}: the lags need "
+            f"the {history:,} rows before it, at least half of them with values, and {found:,} were found."
+        )
+    for covariate in cutter.inputs.covariates:
+        present = ~np.isnan(panel.covariates[covariate.name])
+        if covariate.known:
+            lacking = count_between(~present, 0, cutter.model.horizon) > 0
+        else:
+            lacking = count_between(present, -history, 0) == 0
+        for series, column in np.argwhere(lacking[:, origins])[:1]:
+            where = f"the {cutter.model.horizon} steps from" if covariate.known else "the history before"
+            raise InvdiffError(
+                f"The covariate '{covariate.name}' needs values for {where} {panel.stamps(origins[column])} "
+                f"in '{panel.names[series]}'. Rows of the future may leave the target empty."
+            )
+
+
+def forecast_at(
+    model: Model, inputs: Inputs, panel: Panel, origins: Sequence[int], paths: int, seed: int
+) -> xr.DataArray:
+    """samples(series, origin, step, sample). Its coordinates `time` and `origin` are in UTC if the data has a zone."""
+    horizon = model.base.horizon
+    if len(panel.names) * len(origins) * horizon * paths > MOST_VALUES:
+        raise InvdiffError(f"That makes more than {MOST_VALUES:,} values. Ask for fewer times or samples.")
+    first = max(0, min(origins) - 2 * (model.base.history + USUAL_SEASONS * inputs.season) - horizon)
+    panel, starts = panel.between(first, max(origins) + horizon), np.array(origins) - first
+    cutter = Cutter(model.base, inputs, panel)
+    check_origins(cutter, starts)
+    steps = starts[:, None] + np.arange(horizon)
+    zoned = panel.times.tz is not None
+    times = (panel.times.tz_convert(None) if zoned else panel.times).to_numpy()
+    coordinates = {"series": panel.names, "origin": times[starts], "step": np.arange(horizon)}
+    return xr.DataArray(
+        model.forecast(cutter, starts, paths, seed),
+        coordinates | {"time": (("origin", "step"), times[steps])},
+        ("series", "origin", "step", "sample"),
+        name="samples",
+        attrs={"time_zone": "UTC"} if zoned else {},
+    )
+
+
+def write_quantiles(path: Path, samples: xr.DataArray, panel: Panel) -> None:
+    """Times are local, as in `panel`."""
+    zoned = panel.times.tz is not None
+    longer = panel.between(0, len(panel.times) + samples.sizes["step"])
+    grid = longer.times.tz_convert(None) if zoned else longer.times
+    stamps = longer.stamps(grid.get_indexer(samples["time"].values.ravel()).reshape(samples["time"].shape))
+    series, origin, step = np.indices(samples.shape[:3]).reshape(3, -1)
+    names = np.array([as_cell(name) for name in samples["series"].values])
+    table = pd.DataFrame({"series": names[series], "origin": stamps[origin, 0], "time": stamps[origin, step]})
+    table[[f"q{level}" for level in QUANTILES]] = (
+        np.quantile(samples.values, QUANTILES, axis=3).reshape(len(QUANTILES), -1).T
+    )
+    table.to_csv(path, index=False)

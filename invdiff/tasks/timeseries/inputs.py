@@ -1,0 +1,99 @@
+"""What a model knows in advance about each step, beside the calendar: holidays, covariates and other series."""
+
+from functools import cache
+
+import holidays
+import numpy as np
+import pandas as pd
+
+from invdiff.errors import InvdiffError
+from invdiff.settings import Validated
+from invdiff.tasks.timeseries.panel import Panel
+
+# Days after a step: tomorrow, today, yesterday and a week ago. A holiday in the lags misleads as much as one ahead.
+HOLIDAY_DAYS = (1, 0, -1, -7)
+CHANNELS_PER_COVARIATE = 3
+MOST_PEERS = 16
+USUAL_SEASONS = 7
+# In standard deviations. A flag that is set for 1% of the time stands at 10.
+LARGEST_COVARIATE = 10
+
+
+@cache
+def holiday_dates(country: str, years: range) -> pd.DatetimeIndex:
+    nation, _, region = country.upper().partition("-")
+    try:
+        return pd.to_datetime(list(holidays.country_holidays(nation, region or None, years=years)))
+    except NotImplementedError:
+        raise InvdiffError(f"No holidays are known for '{country}'. Give a code such as US or AU-VIC.") from None
+
+
+def is_holiday(clock: pd.DatetimeIndex, country: str, days_later: int = 0) -> np.ndarray:
+    dates = holiday_dates(country, range(clock[0].year - 1, clock[-1].year + 2))
+    return clock.normalize().isin(dates - pd.Timedelta(days=days_later))
+
+
+class Covariate(Validated):
+    name: str
+    mean: float
+    deviation: float
+    known: bool
+    """Whether its future is known. If not, the model sees it one horizon late."""
+
+    def channels(self, values: np.ndarray, horizon: int, season: int) -> np.ndarray:
+        """The value, its recent mean, and the value a season earlier: [series, time, 3]."""
+        scaled = ((pd.DataFrame(values.T).ffill() - self.mean) / self.deviation).shift(0 if self.known else horizon)
+        recent = scaled.rolling(max(2, season // 6), min_periods=1).mean()
+        stacked = np.stack([scaled.T, recent.T, scaled.shift(season).T], axis=2, dtype=np.float32)
+        return np.nan_to_num(stacked).clip(-LARGEST_COVARIATE, LARGEST_COVARIATE)
+
+
+class Inputs(Validated):
+    series: list[str]
+    holidays: str | None
+    covariates: list[Covariate]
+    season: int
+    floor: float | None
+    """0 if the training values reach it and never pass it. Forecasts then do not either."""
+
+    @classmethod
+    def of(cls, training: Panel, season: int, country: str | None, known: list[str]) -> "Inputs":
+        covariates = []
+        for name, values in training.covariates.items():
+            present = values[~np.isnan(values)]
+            if not len(present) or present.min() == present.max():
+                raise InvdiffError(
+                    f"The covariate '{name}' never changes in the training period. Pass --ignore {name}."
+                )
+            covariates.append(Covariate(name=name, mean=present.mean(), deviation=present.std(), known=name in known))
+        floor = 0 if np.nanmin(training.values) == 0 else None
+        return cls(series=training.names, holidays=country, covariates=covariates, season=season, floor=floor)
+
+    @property
+    def size(self) -> int:
+        return len(HOLIDAY_DAYS) * bool(self.holidays) + CHANNELS_PER_COVARIATE * len(self.covariates)
+
+    @property
+    def peer_size(self) -> int:
+        return 2 * len(self.series) if 2 <= len(self.series) <= MOST_PEERS else 0
+
+    def peer_departures(self, panel: Panel) -> np.ndarray:
+        """How far each trained series is from its usual value, now and lately: [time, peer_size], 0 if unknown.
+
+        One series often leads another, as when weather moves from one region to the next.
+        """
+        if not self.peer_size:
+            return np.zeros((len(panel.times), 0), np.float32)
+        frame = pd.DataFrame(panel.values.T, columns=panel.names).reindex(columns=self.series)
+        departures = (
+            frame - sum(frame.shift(self.season * back) for back in range(1, USUAL_SEASONS + 1)) / USUAL_SEASONS
+        )
+        scale = (frame - frame.shift(self.season)).abs().rolling(USUAL_SEASONS * self.season, min_periods=1).mean()
+        both = [departures, departures.rolling(max(2, self.season // 2)).mean()]
+        return np.hstack([(one / scale).clip(-4, 4).fillna(0) for one in both], dtype=np.float32)
+
+    def holiday_flags(self, clock: pd.DatetimeIndex) -> np.ndarray:
+        """[time, 4], or [time, 0] without a country."""
+        if self.holidays is None:
+            return np.zeros((len(clock), 0))
+        return 3.0 * np.column_stack([is_holiday(clock, self.holidays, days) for days in HOLIDAY_DAYS])

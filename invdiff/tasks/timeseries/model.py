@@ -1,0 +1,50 @@
+"""A forecaster with its guide and its calibration."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from invdiff.backbones.forecast.forecaster import Forecaster
+from invdiff.errors import InvdiffError
+from invdiff.guidance import Guidance
+from invdiff.hardware import seeded
+from invdiff.progress import track
+from invdiff.tasks.timeseries.windows import Cutter
+
+PATHS_AT_ONCE = 6000
+
+
+@dataclass(frozen=True)
+class Model:
+    base: Forecaster
+    spread: float = 1.0
+    guidance: Guidance | None = None
+    guided_spread: float = 1.0
+
+    def at_strength(self, delta: float | None) -> "Model":
+        if delta is None or self.guidance is None:
+            return self
+        return replace(self, guidance=self.guidance.at_strength(delta) if delta else None)
+
+    def sample(self, cutter: Cutter, places: np.ndarray, paths: int, seed: int) -> np.ndarray:
+        """Sample paths [places, horizon, D, paths]. A seed gives the same noise with and without the guide."""
+        batches = np.array_split(places, min(len(places), -(-len(places) * paths // PATHS_AT_ONCE)))
+        spread = self.guided_spread if self.guidance else self.spread
+        with seeded(seed):
+            drawn = [
+                self.base.forecast(cutter.cut(batch), paths, self.guidance, spread)
+                for batch in track(batches, "Forecasting")
+            ]
+        samples = torch.cat(drawn).permute(0, 2, 3, 1).numpy()
+        if not np.isfinite(samples).all():
+            raise InvdiffError("The model's forecasts are not finite.")
+        return samples if cutter.inputs.floor is None else samples.clip(min=cutter.inputs.floor)
+
+    def forecast(self, cutter: Cutter, origins: np.ndarray, paths: int, seed: int) -> np.ndarray:
+        """[series, origins, horizon, paths], with NaN for a series that lacks the history."""
+        units, columns = np.nonzero(cutter.has_history[:, origins][cutter.units].all(1))
+        samples = np.full((len(cutter.panel.names), len(origins), self.base.horizon, paths), np.nan)
+        drawn = self.sample(cutter, np.column_stack([units, origins[columns]]), paths, seed)
+        samples[cutter.units[units], columns[:, None]] = drawn.swapaxes(1, 2)
+        return samples

@@ -1,0 +1,210 @@
+"""A fitted forecasting run: forecasting from it, measuring it, and its files."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from pydantic import Field
+
+from invdiff.backbones.forecast.pytorch_ts import Architecture, ImportedTimeGrad
+from invdiff.backbones.forecast.seasonal import Layout
+from invdiff.errors import InvdiffError
+from invdiff.guidance import GuideConfig
+from invdiff.hardware import best_device, seeded
+from invdiff.report import write_report
+from invdiff.run_folder import StrPath, read_manifest, reading, staged, write_manifest
+from invdiff.settings import Validated
+from invdiff.tasks.timeseries import backtests
+from invdiff.tasks.timeseries.domains import Domains
+from invdiff.tasks.timeseries.forecasts import conform, forecast_at, write_quantiles
+from invdiff.tasks.timeseries.inputs import Inputs
+from invdiff.tasks.timeseries.model import Model
+from invdiff.tasks.timeseries.panel import Panel
+from invdiff.tasks.timeseries.settings import Reading, SeriesSettings
+from invdiff.tasks.timeseries.sources import Source, read_panel
+from invdiff.tasks.timeseries.times import step_of
+from invdiff.tasks.timeseries.training import BACKBONES
+from invdiff.tasks.timeseries.windows import Cutter
+from invdiff.weights import load_networks, save_networks
+
+if TYPE_CHECKING:
+    from invdiff.tasks.timeseries.predictor import RunPredictor
+
+
+class Manifest(Validated):
+    task: Literal["timeseries"] = "timeseries"
+    settings: SeriesSettings
+    step: str
+    utc_offset: float | None
+    """In hours, at the start of the data."""
+    test_start: str
+    held_out: str | None
+    shape: Layout | Architecture
+    inputs: Inputs
+    spread: float
+    guided_spread: float
+    guide: GuideConfig | None
+    findings: list[str]
+    environments: dict[str, list[list[str]]]
+
+
+class Request(Validated):
+    num: int = Field(ge=1, le=10_000)
+    seed: int = Field(0, ge=0, lt=2**32)
+    delta: float | None = Field(None, ge=0)
+
+
+def write_metrics(path: Path, scores: xr.Dataset) -> None:
+    # JSON has no NaN, so it becomes null.
+    contents = json.loads(json.dumps(scores.to_dict()), parse_constant=lambda _: None)
+    path.write_text(json.dumps(contents, indent=1) + "\n", encoding="utf-8")
+
+
+def read_metrics(path: Path, advice: str = "") -> xr.Dataset:
+    with reading(path, advice):
+        scores = xr.Dataset.from_dict(json.loads(path.read_bytes()))
+        return scores.map(lambda one: one.astype(float) if one.dtype == object else one)
+
+
+@dataclass
+class SeriesRun:
+    path: Path
+    manifest: Manifest
+    model: Model
+
+    @property
+    def findings(self) -> list[str]:
+        return self.manifest.findings
+
+    @property
+    def has_guide(self) -> bool:
+        return self.model.guidance is not None
+
+    @property
+    def evaluation(self) -> xr.Dataset:
+        return read_metrics(self.path / "metrics.json", "Evaluate the run to write it again.")
+
+    @property
+    def pictures(self) -> dict[str, Path]:
+        return {"Forecasts": self.path / "forecasts.png"}
+
+    def tables(self, scores: xr.Dataset | None = None) -> dict[str, list[list[str]]]:
+        scores = self.evaluation if scores is None else scores
+        return {
+            "CRPS by domain": backtests.domain_rows(scores),
+            "On the test period": backtests.summary_rows(scores, self.manifest.held_out),
+        }
+
+    def read(self, data: Source | None, options: dict[str, Any], labels: Sequence[str] = ()) -> Panel:
+        manifest, settings = self.manifest, self.manifest.settings
+        source = settings.data if data is None else data
+        if source is None:
+            raise InvdiffError("The run was fitted on data in memory. Pass that data again.")
+        how = Reading.parse(settings.model_dump(include=set(Reading.model_fields) - {"ignore"}) | options)
+        unused = [
+            name for name in (*settings.ignore, *settings.label_columns) if name not in (*labels, *how.covariates)
+        ]
+        panel = read_panel(source, how, labels, unused)
+        trained, given = manifest.utc_offset, panel.utc_offset
+        if given is not None and not how.timezone and (trained is None or abs(given - trained) > 1):
+            raise InvdiffError(
+                f"These times are at UTC{given:+g}, which is not the clock that the model was trained on. "
+                "Name that clock with --timezone."
+            )
+        return conform(panel, self.model, manifest.inputs, manifest.step)
+
+    def forecast(
+        self,
+        data: Source | None = None,
+        at: Any = None,
+        *,
+        num: int = backtests.DEFAULT_PATHS,
+        out: StrPath | None = None,
+        overwrite: bool = False,
+        delta: float | None = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> xr.DataArray:
+        """samples(series, origin, step, sample) from each time in `at`, or from the end of the data."""
+        request = Request.parse({"num": num, "seed": seed, "delta": delta})
+        file = None if out is None else Path(out).expanduser()
+        if file and file.suffix.lower() not in (".nc", ".csv"):
+            raise InvdiffError(f"{file} must end in .nc, for samples, or .csv, for quantiles.")
+        if file and file.exists() and not overwrite:
+            raise InvdiffError(f"{file} exists. Choose another --out, or pass --overwrite.")
+        panel = self.read(data, options)
+        ahead = panel.between(0, len(panel.times) + 1)
+        order = options.get("date_order", self.manifest.settings.date_order)
+        times = list(at) if pd.api.types.is_list_like(at) else [] if at is None else [at]
+        origins = [step_of(time, ahead.times, ahead.clock, order) for time in times]
+        origins = list(dict.fromkeys(origins)) or [int(np.flatnonzero(panel.observed.any(0))[-1]) + 1]
+        model = self.model.at_strength(request.delta)
+        samples = forecast_at(model, self.manifest.inputs, panel, origins, request.num, request.seed)
+        if file:
+            with staged(file.parent, replace=overwrite) as scratch:
+                if file.suffix.lower() == ".nc":
+                    samples.to_netcdf(scratch / file.name, engine="h5netcdf")
+                else:
+                    write_quantiles(scratch / file.name, samples, panel)
+        return samples
+
+    def predictor(self, *, delta: float | None = None, seed: int = 0) -> "RunPredictor":
+        from invdiff.tasks.timeseries.predictor import RunPredictor
+
+        def forecast(table: pd.DataFrame, at: pd.Timestamp, num: int | None) -> xr.DataArray:
+            columns = {"time_column": "time", "series_column": "item_id", "target": "target", "timezone": None}
+            return self.forecast(table, at, num=num or backtests.DEFAULT_PATHS, delta=delta, seed=seed, **columns)  # type: ignore[arg-type]
+
+        return RunPredictor(forecast, self.manifest.inputs, self.model.base.horizon)
+
+    def evaluate(self, *, num: int | None = None, data: Source | None = None) -> xr.Dataset:
+        """Score `num` sample paths a forecast from the test period's start on, and update the run's files."""
+        paths = Request.parse({"num": backtests.DEFAULT_PATHS if num is None else num}).num
+        column = self.manifest.settings.domain_column
+        panel = self.read(data, {}, [column] if column else [])
+        return self.measure(panel, Domains.of(panel, self.manifest.settings), paths)
+
+    def measure(self, panel: Panel, domains: Domains, paths: int = backtests.DEFAULT_PATHS) -> xr.Dataset:
+        from invdiff.tasks.timeseries.charts import FANS, draw_fans
+
+        manifest = self.manifest
+        cutter = Cutter(self.model.base, manifest.inputs, panel)
+        held_out = domains.names.index(manifest.held_out) if manifest.held_out in domains.names else None
+        start = step_of(manifest.test_start, panel.times, panel.clock, None)
+        origins = backtests.test_origins(cutter, domains, start, held_out)
+        models = {"base": self.model.at_strength(0)} | ({"guided": self.model} if self.has_guide else {})
+        with staged(self.path, replace=True) as scratch:
+            seed = manifest.settings.seed + 10
+            tests = {
+                name: backtests.backtest(one, cutter, domains, origins, paths, seed) for name, one in models.items()
+            }
+            scores = backtests.by_domain(tests, domains.names)
+            write_metrics(scratch / "metrics.json", scores)
+            in_held_out = origins[domains.labels[0, origins + cutter.model.horizon // 2] == held_out]
+            pool = in_held_out if len(in_held_out) else origins
+            shown = pool[np.linspace(0, len(pool) - 1, min(FANS, len(pool))).astype(int)]
+            draw_fans(scratch / "forecasts.png", models, cutter, domains, shown)
+            pictures = {heading: scratch / path.name for heading, path in self.pictures.items()}
+            tables = self.tables(scores) | manifest.environments
+            write_report(scratch / "report.html", self.findings, pictures, tables, manifest.settings)
+        return scores
+
+    def write_model(self, folder: Path) -> None:
+        save_networks(folder, self.model.base, self.model.guidance)
+        write_manifest(folder, self.manifest.model_dump())
+
+    @classmethod
+    def load(cls, folder: Path) -> "SeriesRun":
+        with reading(folder / "run.json"), seeded(0):
+            manifest = Manifest.model_validate(read_manifest(folder))
+            shape = manifest.shape
+            base = (
+                BACKBONES[manifest.settings.backbone](shape) if isinstance(shape, Layout) else ImportedTimeGrad(shape)
+            )
+        guidance = load_networks(folder, base.to(best_device()).eval(), manifest.guide)
+        return cls(folder, manifest, Model(base, manifest.spread, guidance, manifest.guided_spread))

@@ -1,0 +1,141 @@
+"""The paper's leave-one-out study: hold each domain out in turn, and score forecasts of it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+from scipy import stats
+
+from invdiff.errors import InvdiffError
+from invdiff.report import write_report
+from invdiff.run_folder import read_manifest, reading, staged, write_manifest
+from invdiff.settings import Validated
+from invdiff.tasks.timeseries import backtests
+from invdiff.tasks.timeseries.domains import Domains
+from invdiff.tasks.timeseries.model import Model
+from invdiff.tasks.timeseries.panel import Panel
+from invdiff.tasks.timeseries.run import read_metrics, write_metrics
+from invdiff.tasks.timeseries.settings import SeriesSettings
+from invdiff.tasks.timeseries.training import Training
+from invdiff.tasks.timeseries.windows import Cutter
+
+MODELS = ("base", "control", "guided")
+# Multiples of the guide's usual steps. Tables and findings are for the first.
+LENGTHS = (1, 2, 4)
+
+log = logging.getLogger(__name__)
+
+
+class StudyManifest(Validated):
+    task: Literal["timeseries-study"] = "timeseries-study"
+    settings: SeriesSettings
+    findings: list[str]
+
+
+@dataclass
+class Study:
+    path: Path
+    findings: list[str]
+
+    @property
+    def evaluation(self) -> xr.Dataset:
+        """crps(model, steps, domain), and kept(model, steps, domain): whether the extra training passed its check."""
+        return read_metrics(self.path / "metrics.json")
+
+    @property
+    def pictures(self) -> dict[str, Path]:
+        return {"Domains": self.path / "domains.png"}
+
+    def tables(self, scores: xr.Dataset | None = None) -> dict[str, list[list[str]]]:
+        crps = (self.evaluation if scores is None else scores)["crps"].isel(steps=0).T.to_pandas()
+        crps = crps.T.assign(Mean=crps.mean(), Worst=crps.max()).T
+        rows = [[str(name), *(f"{one:.4f}" for one in row)] for name, row in crps.iterrows()]
+        return {"CRPS on each domain when it is held out": [["Domain", *map(str.capitalize, MODELS)], *rows]}
+
+    def forecast(self, *_: Any, **__: Any) -> Any:
+        raise InvdiffError(f"{self.path} is a leave-one-out study, and keeps no model. Fit with one domain or none.")
+
+    evaluate = forecast
+
+    @classmethod
+    def load(cls, folder: Path) -> "Study":
+        with reading(folder / "run.json"):
+            return cls(folder, StudyManifest.model_validate(read_manifest(folder)).findings)
+
+
+def held_out_origins(panel: Panel, domains: Domains, number: int, training: Training) -> tuple[Cutter, np.ndarray]:
+    cutter = Cutter(training.base, training.inputs, panel)
+    origins = backtests.test_origins(cutter, domains, training.test_start, number)
+    inside = (domains.labels == number) & panel.observed
+    return cutter, origins[inside[:, origins[:, None] + np.arange(training.base.horizon)].any((0, 2))]
+
+
+def hold_out_one(
+    panel: Panel, domains: Domains, number: int, settings: SeriesSettings, lengths: Sequence[int]
+) -> xr.Dataset:
+    """All three models are scored on the same windows, from the same noise."""
+    training = Training(panel, domains, number, settings)
+    cutter, origins = held_out_origins(panel, domains, number, training)
+
+    def score(model: Model) -> float:
+        steps = backtests.backtest(model, cutter, domains, origins, backtests.DEFAULT_PATHS, settings.seed + 10)
+        return backtests.pooled(steps, steps["domain"] == number)["crps"]
+
+    base = score(training.model)
+    models = [[training.model] * len(lengths)]
+    models += [[training.guided(steps, control)[0] for steps in lengths] for control in (True, False)]
+    crps = [[score(model) if model.guidance else base for model in row] for row in models]
+    kept = [[model.guidance is not None for model in row] for row in models]
+    variables = {"crps": (("model", "steps"), crps), "kept": (("model", "steps"), kept)}
+    scores = xr.Dataset(variables, {"model": list(MODELS), "steps": list(lengths)})
+    return scores.expand_dims(domain=[domains.names[number]], axis=2)
+
+
+def paired_change(before: np.ndarray, after: np.ndarray) -> str:
+    """The change in the mean, with a 95% interval from the paired differences."""
+    changes = (after - before) / before.mean()
+    margin = stats.t.ppf(0.975, len(changes) - 1) * stats.sem(changes)
+    return f"{changes.mean():+.1%} (95% interval {changes.mean() - margin:+.1%} to {changes.mean() + margin:+.1%})"
+
+
+def run_study(
+    panel: Panel, domains: Domains, settings: SeriesSettings, findings: list[str], folder: Path, overwrite: bool
+) -> Study:
+    from invdiff.tasks.timeseries.charts import draw_boxes
+
+    present = np.unique(domains.labels[panel.observed]).tolist()
+    # Setting each one up first shows any fault before the long work starts.
+    numbers = [
+        one for one in present if len(held_out_origins(panel, domains, one, Training(panel, domains, one, settings))[1])
+    ]
+    if len(numbers) < 2:
+        raise InvdiffError("A leave-one-out study needs two or more domains that can be forecast.")
+    findings = findings + [f"{domains.names[one]} has no window to test on." for one in present if one not in numbers]
+    lengths = [times * Training(panel, domains, None, settings).settings.steps for times in LENGTHS]
+    with staged(
+        folder, replace=overwrite, outdated=("base.safetensors", "guidance.safetensors", "environments.csv")
+    ) as scratch:
+        log.info(" ".join(findings))
+        parts: list[xr.Dataset] = []
+        for number in numbers:
+            log.info(f"Holding out {domains.names[number]} ({len(parts) + 1} of {len(numbers)}).")
+            parts.append(hold_out_one(panel, domains, number, settings, lengths))
+        scores = xr.concat(parts, "domain")
+        base, control, guided = scores["crps"].isel(steps=0).values
+        findings += [
+            f"Over {len(numbers)} held-out domains, guidance changed the mean CRPS by {paired_change(base, guided)}.",
+            f"Against the control, which got the same extra training without environments, it changed it by "
+            f"{paired_change(control, guided)}.",
+        ]
+        study = Study(folder, findings)
+        write_metrics(scratch / "metrics.json", scores)
+        draw_boxes(scratch / "domains.png", scores["crps"])
+        write_report(
+            scratch / "report.html", findings, {"Domains": scratch / "domains.png"}, study.tables(scores), settings
+        )
+        write_manifest(scratch, StudyManifest(settings=settings, findings=findings).model_dump())
+    return study

@@ -1,0 +1,107 @@
+"""Files and Python objects, as tables. The index holds the row numbers that messages cite."""
+
+import csv
+import gzip
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from gluonts.dataset.repository._tsf_reader import TSFReader, frequency_converter
+from gluonts.exceptions import GluonTSDataError
+
+from invdiff.errors import InvdiffError
+from invdiff.tasks.timeseries.times import LOOKS_LIKE_TIME
+
+HEAD_LINES = 60
+KNOWN_FIELD, PAST_FIELD = "feat_dynamic_real", "past_feat_dynamic_real"
+
+
+def find_header(lines: list[str]) -> tuple[str, int]:
+    """The delimiter, and the header's line: the last filled one above two rows that hold a time."""
+    filled = [number for number, line in enumerate(lines) if line.strip(',;|" \t\n')]
+    if len(filled) < 2:
+        raise InvdiffError("it holds no rows")
+    split = {mark: [next(csv.reader([lines[number]], delimiter=mark)) for number in filled] for mark in ";\t|,"}
+    delimiter = next((mark for mark, rows in split.items() if len(rows[-1]) > 1), ",")
+    timed = [any(map(LOOKS_LIKE_TIME.match, row)) for row in split[delimiter]]
+    if all(timed):
+        raise InvdiffError("it needs a header row that names the columns")
+    starts = [row for row in range(1, len(timed)) if not timed[row - 1] and all(timed[row : row + 2])]
+    return delimiter, filled[starts[0] - 1] if starts else filled[0]
+
+
+def read_text_table(path: Path) -> pd.DataFrame:
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+        delimiter, header = find_header(list(islice(file, HEAD_LINES)))
+        file.seek(0)
+        options = {"dtype": str, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+        cells = pd.read_csv(file, sep=delimiter, header=None, skiprows=header, **options)
+    table = cells[1:].set_axis(cells.iloc[0], axis=1).set_axis(cells.index[1:] + header + 1)
+    # Spreadsheets leave empty rows and columns, and a data frame's row numbers have no heading.
+    table = table[(table != "").any(axis=1)]
+    counts = [name == "" and column.str.fullmatch(r"\d*").all() for name, column in table.items()]
+    return table.loc[:, ~np.array(counts)]
+
+
+def from_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    unnamed = frame.index.names == [None] and pd.api.types.is_integer_dtype(frame.index)
+    table = frame.reset_index(drop=unnamed or all(name in frame for name in frame.index.names))
+    return table.set_axis(table.index + 1)
+
+
+def from_entries(
+    entries: Iterable[Mapping[str, Any]], known: Sequence[str] = (), past: Sequence[str] = ()
+) -> pd.DataFrame:
+    """A GluonTS data set as a long table. `known` and `past` name the rows of its dynamic features."""
+    frames = []
+    for number, entry in enumerate(entries):
+        columns = {}
+        for field, names in ((KNOWN_FIELD, known), (PAST_FIELD, past)):
+            for row, values in enumerate(entry.get(field, ())):
+                columns[names[row] if row < len(names) else f"{field}_{row}"] = pd.Series(values)
+        target = np.asarray(entry["target"], float)
+        for row, values in enumerate(np.atleast_2d(target)):
+            frame = pd.DataFrame({"target": pd.Series(values), **columns})
+            frame["time"] = pd.period_range(entry["start"], periods=len(frame)).to_timestamp()
+            frames.append(frame.assign(item_id=str(entry.get("item_id", number)) if target.ndim == 1 else str(row)))
+    if not frames:
+        raise InvdiffError("it holds no series")
+    return from_frame(pd.concat(frames, ignore_index=True))
+
+
+def read_tsf(path: Path) -> pd.DataFrame:
+    try:
+        meta, records = TSFReader(path).read()
+        step = frequency_converter(meta.frequency)
+        step = {"W": "7D", "M": "MS", "Q": "3MS", "Y": "12MS"}.get(step, step)
+        frames = []
+        for record in records:
+            times = pd.date_range(record["start_timestamp"], periods=len(record["target"]), freq=step)
+            name = str(next(value for key, value in record.items() if key != "target"))
+            frames.append(pd.DataFrame({"item_id": name, "time": times, "target": record["target"]}))
+    except (AssertionError, AttributeError, KeyError, GluonTSDataError) as error:
+        raise InvdiffError(f"it is not a .tsf file with a frequency and start times ({error})") from None
+    return from_frame(pd.concat(frames, ignore_index=True))
+
+
+def read_netcdf(path: Path) -> pd.DataFrame:
+    with xr.open_dataset(path) as dataset:
+        table = from_frame(dataset.reset_coords(drop=True).to_dataframe())
+        others = [name for name in dataset.dims if dataset[name].dtype.kind != "M"]
+    return table.astype(dict.fromkeys(others, str)).rename(columns=dict(zip(others, ["series"], strict=False)))
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    if not path.is_file():
+        raise InvdiffError("there is no such file")
+    readers = {".parquet": lambda path: from_frame(pd.read_parquet(path)), ".nc": read_netcdf, ".tsf": read_tsf}
+    try:
+        return readers.get(path.suffix.lower(), read_text_table)(path)
+    except UnicodeDecodeError:
+        raise InvdiffError("it is not UTF-8 text. Save it as a UTF-8 CSV file") from None
+    except (ValueError, OSError, EOFError, csv.Error) as error:
+        raise InvdiffError(f"it cannot be read: {str(error).strip().splitlines()[0].rstrip('.')}") from None
