@@ -22,7 +22,8 @@ SAMPLING_TIMESTEPS = [999, 750, 520, 340, 210, 120, 60, 20]
 # In units of the history's mean deviation. A spike after a flat history would otherwise swamp training.
 LARGEST_ANOMALY = 20
 RECENT_BINS = 12
-UNNAMED_SHARE = 0.1
+# Training hides this share of the series' names, and their peers, so that a new series can be forecast too.
+UNNAMED_SHARE = 0.15
 
 
 class Layout(Validated):
@@ -110,7 +111,7 @@ class StepFeatures(nn.Module):
         ]
         first, second = self.summary(self.describe(condition))[:, None].chunk(2, dim=2)
         shift, *gains = (4 * self.series(series))[:, None].chunk(3, dim=2)
-        first = first + condition.peers[:, None] @ self.peer_weights[series]
+        first = first + (condition.peers * (series > 0)[:, None])[:, None] @ self.peer_weights[series]
         hidden = self.steps(torch.cat(steps, dim=2)) + first * (1 + 4 * self.leads[0]) + 4 * self.leads[1]
         hidden = hidden * (1 + gains[0]) + shift
         hidden = hidden + self.layers[0](F.silu(hidden)) * (1 + second + gains[1])

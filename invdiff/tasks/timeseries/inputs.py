@@ -77,14 +77,14 @@ class Inputs(Validated):
     def peer_size(self) -> int:
         return 2 * len(self.series) if 2 <= len(self.series) <= MOST_PEERS else 0
 
-    def peer_departures(self, panel: Panel) -> np.ndarray:
+    def peer_departures(self, values: np.ndarray, names: list[str]) -> np.ndarray:
         """How far each trained series is from its usual value, now and lately: [time, peer_size], 0 if unknown.
 
         One series often leads another, as when weather moves from one region to the next.
         """
         if not self.peer_size:
-            return np.zeros((len(panel.times), 0), np.float32)
-        frame = pd.DataFrame(panel.values.T, columns=panel.names).reindex(columns=self.series)
+            return np.zeros((values.shape[1], 0), np.float32)
+        frame = pd.DataFrame(values.T, columns=names).reindex(columns=self.series)
         departures = (
             frame - sum(frame.shift(self.season * back) for back in range(1, USUAL_SEASONS + 1)) / USUAL_SEASONS
         )

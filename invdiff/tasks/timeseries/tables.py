@@ -21,17 +21,18 @@ KNOWN_FIELD, PAST_FIELD = "feat_dynamic_real", "past_feat_dynamic_real"
 
 
 def find_header(lines: list[str]) -> tuple[str, int]:
-    """The delimiter, and the header's line: the last filled one above two rows that hold a time."""
-    filled = [number for number, line in enumerate(lines) if line.strip(',;|" \t\n')]
+    """The delimiter, and the header's row: the fullest one above the first two rows that hold a time."""
+    last = [line for line in lines if line.strip(',;|" \t\n')][-1:]
+    delimiter = next((mark for mark in ";\t|" if len(next(csv.reader(last, delimiter=mark), ())) > 1), ",")
+    rows = [[cell for cell in row if cell.strip()] for row in csv.reader(lines, delimiter=delimiter)]
+    filled = [number for number, row in enumerate(rows) if row]
     if len(filled) < 2:
         raise InvdiffError("it holds no rows")
-    split = {mark: [next(csv.reader([lines[number]], delimiter=mark)) for number in filled] for mark in ";\t|,"}
-    delimiter = next((mark for mark, rows in split.items() if len(rows[-1]) > 1), ",")
-    timed = [any(map(LOOKS_LIKE_TIME.match, row)) for row in split[delimiter]]
+    timed = [any(map(LOOKS_LIKE_TIME.match, rows[number])) for number in filled]
     if all(timed):
         raise InvdiffError("it needs a header row that names the columns")
-    starts = [row for row in range(1, len(timed)) if not timed[row - 1] and all(timed[row : row + 2])]
-    return delimiter, filled[starts[0] - 1] if starts else filled[0]
+    start = next((row for row in range(1, len(timed)) if not timed[row - 1] and all(timed[row : row + 2])), 1)
+    return delimiter, max(reversed(filled[:start]), key=lambda number: len(rows[number]))
 
 
 def read_text_table(path: Path) -> pd.DataFrame:

@@ -39,7 +39,7 @@ class Cutter:
         self.covariates = [
             one.channels(panel.covariates[one.name], model.horizon, inputs.season) for one in inputs.covariates
         ]
-        self.peers = inputs.peer_departures(panel)
+        self.peers = inputs.peer_departures(self.filled, panel.names)
         numbers = {name: number for number, name in enumerate(inputs.series, start=1)}
         # The only series of a file is the only series of the run, whatever its column is called.
         only = len(numbers) == len(panel.names) == 1
