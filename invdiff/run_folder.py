@@ -15,8 +15,11 @@ from invdiff.errors import InvdiffError
 
 FORMAT_VERSION = 1
 MANIFEST = "run.json"
-# Written after the model is safely stored, so that a failure while measuring loses no training.
-RESULTS = ("metrics.json", "report.html")
+# Every kind of run's files, so that a new run leaves none of an old one's behind.
+RUN_FILES = (
+    *("base.safetensors", "guidance.safetensors", "environments.safetensors", "environments.csv"),
+    *("metrics.json", "report.html", "samples.png", "environments.png", "forecasts.png", "domains.png"),
+)
 StrPath = str | os.PathLike[str]
 
 

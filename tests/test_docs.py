@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from invdiff.backbones import mini
@@ -28,3 +30,11 @@ def test_the_backbone_example():
     names = {"model": Mixture(0.95), **vars(data)}
     exec(example("docs/backbones.md"), names)
     assert ((names["generated"][:, 1] > 0) == data.prompts[:100]).float().mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_the_forecasting_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"day": pd.date_range("2020-01-01", periods=300), "sales": np.arange(300) % 7}).to_csv("demand.csv")
+    names = {}
+    exec(example("docs/forecasts.md"), names)
+    assert names["samples"].median("sample").values.ravel() == pytest.approx(np.arange(300, 307) % 7, abs=0.2)

@@ -113,6 +113,23 @@ def test_other_steps_and_a_series_that_starts_late(tmp_path, step, length):
     assert np.abs(invdiff.load(tmp_path).forecast(data).median("sample") - 100).max() < 5
 
 
+def test_a_daily_table_with_a_discontinued_series_and_future_rows(tmp_path, caplog):
+    random, days = np.random.default_rng(0), pd.date_range("2020-01-01", periods=307)
+    data = pd.concat(
+        pd.DataFrame({"day": days, "shop": shop, "sales": random.poisson(1, 307), "heat": random.random(307)})
+        for shop in "abc"
+    )
+    data = data.assign(note="x", sales=data.sales.where(data.index < np.where(data.shop == "c", 150, 300)))
+    options = {"covariates": "heat", "ignore": "note", "environments": "shop", "holdout_domain": 7, "holidays": "none"}
+    run = invdiff.fit(task="timeseries", backbone="horizon", base_steps=20, data=data, out=tmp_path, **options)
+    assert list(run.evaluation["domain"]) == ["July", "September", "October"]
+    samples = run.forecast(data, ignore="note")
+    assert samples["origin"] == days[300]
+    assert samples.min(["origin", "step", "sample"]).values == pytest.approx([0, 0, np.nan], nan_ok=True)
+    assert "Left empty: c" in caplog.text
+    assert run.forecast(data.assign(sales=data.sales - 20)).max() < 0
+
+
 def test_the_study_holds_out_each_of_the_users_domains(waves, tmp_path):
     data = waves.assign(part=np.array(["early", "middle", "$late$"])[waves.index.day // 11])
     options = {"domain_column": "part", "holdout_domain": "all", "environments": "domains"}

@@ -116,6 +116,42 @@ def test_calendar_steps(read, times, step):
     assert np.flatnonzero(~panel.observed).tolist() == [9]
 
 
+@pytest.mark.parametrize(
+    ("text", "names", "clock"),
+    [
+        ("t,Market 1,Market 2,unit\n2020-01-01,1,2,MW\n2020-01-02,1,2,MW\n", ["Market 1", "Market 2"], "2020-01-02"),
+        ("t,a,b,open\n2020-01-01,1,2,True\n2020-01-02,1,2,False\n", ["a", "b"], "2020-01-02"),
+        ("date,hour,y\n2020-01-01,23,1\n2020-01-01,24,2\n", ["y"], "2020-01-02"),
+        ("t,y\n31/12/68,1\n01/01/69,2\n", ["y"], "1969-01-01"),
+    ],
+)
+def test_less_usual_layouts(read, text, names, clock):
+    panel = read(text)
+    assert (panel.names, panel.clock[-1]) == (names, pd.Timestamp(clock))
+
+
+def test_the_clock_follows_a_named_zone(read):
+    days = read("t,y\n2020-01-25T14:00:00Z,1\n2020-01-26T14:00:00Z,2\n", timezone="Australia/Brisbane")
+    assert days.clock[0] == pd.Timestamp("2020-01-26")
+    hours = pd.Series(1.0, pd.date_range("2020-03-28", periods=24, freq="h", tz="Europe/Paris"))
+    assert read_panel(hours, Reading()).between(0, 36).stamps(35) == "2020-03-29 12:00:00+02:00"
+
+
+def test_netcdf_coordinates(tmp_path):
+    coordinates = {
+        "time": ("time", TIMES, {"bounds": "edges"}),
+        "name": ("station", ["a", "b"]),
+        "heat": ("time", range(4)),
+    }
+    variables = {"load": (("time", "station"), WIDE.values), "edges": (("time", "ends"), np.stack([TIMES] * 2, 1))}
+    xr.Dataset(variables, coordinates).to_netcdf(
+        tmp_path / "data.nc", encoding={"time": {"units": "minutes since 2002-01-01"}}
+    )
+    panel = read_panel(tmp_path / "data.nc", Reading())
+    assert_clean(panel)
+    assert list(panel.covariates) == ["heat"]
+
+
 def test_columns_find_their_roles(read):
     rows = "".join(f"NSW1,2024/01/01 00:{minute}:00,{minute},5{minute},TRADE\n" for minute in (10, 15, 20))
     panel = read("REGION,SETTLEMENTDATE,TOTALDEMAND,RRP,PERIODTYPE\n" + rows)
@@ -139,6 +175,9 @@ def test_columns_find_their_roles(read):
         ("t,y\n2020-01-01 00:00:00,1\n2020-01-01 00:00:01,1\n2120-01-01 00:00:00,1\n", "limits"),
         ("2020-01-01,1\n2020-01-02,2\n", "header"),
         ("t,y\n,MW\n2020-01-01,1\n2020-01-02,2\n2020-01-03,2\n", "row 2"),
+        ("t;y\n2020-01-01;987\n2020-01-02;1.234\n", "--decimal"),
+        ("t,y\n" + "".join(f"2020-01-01 {h}:00-{h + 1}:00,1\n" for h in range(10, 24)), "intervals"),
+        ("year,y\n" + "".join(f"{year},1\n" for year in range(1700, 2020)), "290 years"),
         ("a,b\n1,2\n3,4\n", "--time-column"),
         ("", "no rows"),
         (b"t,y\xe9\n2020-01-01,1\n", "UTF-8"),

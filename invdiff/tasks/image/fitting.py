@@ -8,7 +8,7 @@ from invdiff.environments import Environments, find_environments
 from invdiff.findings import cell_rows, describe, environment_table
 from invdiff.method import base_sampler, debias, pretrain
 from invdiff.report import FORMULA_STARTS, as_cell
-from invdiff.run_folder import RESULTS, staged
+from invdiff.run_folder import RUN_FILES, staged
 from invdiff.tasks.image.grids import environment_grid, sample_grid
 from invdiff.tasks.image.image_set import ImageSet, read_image_set
 from invdiff.tasks.image.run import PICTURES, FactorRecord, ImageRun, Manifest
@@ -32,7 +32,7 @@ def fit_images(settings: ImageSettings, folder: Path, overwrite: bool, train_gui
     images = read_image_set(settings, [*settings.attributes, *([column] if column else [])])
     data, side = images.data, images.data.samples.shape[-1]
 
-    with staged(folder, replace=overwrite, outdated=RESULTS) as scratch:
+    with staged(folder, replace=overwrite, outdated=RUN_FILES) as scratch:
         log.info(f"Training mini on {len(data):,} images under {len(images.prompts)} prompts, at {side}×{side}.")
         base = mini.untrained(side, len(images.prompts), settings.seed)
         pretrain(base, data, settings.base_steps or mini.default_training_steps(side), settings.seed)
@@ -68,6 +68,7 @@ def fit_images(settings: ImageSettings, folder: Path, overwrite: bool, train_gui
         write_environments(scratch / "environments.csv", images, environments)
         sample_grid(sampler, images.prompts, settings.seed).save(scratch / PICTURES["Samples"])
         environment_grid(data, factors).save(scratch / PICTURES["Environments"])
+    # The model is safely stored by now, so a failure from here on loses no training.
     log.info("Measuring.")
     run.measure(images)
     return run

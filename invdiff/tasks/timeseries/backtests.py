@@ -9,12 +9,17 @@ from invdiff.errors import InvdiffError
 from invdiff.tasks.timeseries.domains import Domains
 from invdiff.tasks.timeseries.model import Model
 from invdiff.tasks.timeseries.scores import INTERVAL, covered, crps
-from invdiff.tasks.timeseries.windows import Cutter
+from invdiff.tasks.timeseries.windows import Cutter, count_between
 
 DEFAULT_PATHS = 100
 SAMPLES_AT_ONCE = 4_000_000
 FEWEST_ORIGINS = 26
 TITLES = {"crps": "CRPS", "crps_sum": "CRPS-sum", "coverage": f"{INTERVAL:.0%} interval covers"}
+
+
+def touching(cutter: Cutter, steps: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """The origins whose horizon holds an observed value among `steps` [series, time]."""
+    return origins[count_between(steps & cutter.panel.observed, 0, cutter.model.horizon)[:, origins].any(0)]
 
 
 def test_origins(cutter: Cutter, domains: Domains, start: int, held_out: int | None = None) -> np.ndarray:
@@ -24,14 +29,16 @@ def test_origins(cutter: Cutter, domains: Domains, start: int, held_out: int | N
     """
     model, length = cutter.model, len(cutter.panel.times)
     grid = np.arange(start % model.horizon, length, model.horizon)
-    origins = np.unique(cutter.places(cutter.panel.observed, grid[grid >= start])[:, 1])
-    if held_out is not None and not (domains.labels[:, start:] == held_out).any():
-        origins = np.union1d(origins, cutter.places(domains.labels == held_out, grid)[:, 1])
+    usable = np.unique(cutter.places(cutter.panel.observed, grid)[:, 1])
+    origins = usable[usable >= start]
+    unseen = touching(cutter, domains.labels == held_out, usable)
     if not len(origins):
         raise InvdiffError("The test period has no window with enough values. Choose another with --test-from.")
     stride = -(-len(origins) // max(FEWEST_ORIGINS, model.most_evaluated // len(cutter.units)))
+    stride += stride % 7 == 0  # Or daily forecasts would all fall on one weekday.
     firsts = np.unique(domains.labels[0, origins + model.horizon // 2], return_index=True)[1]
-    return np.union1d(origins[::stride], origins[firsts])
+    unseen = unseen[unseen >= start] if (unseen >= start).any() else unseen
+    return np.unique(np.concatenate([origins[::stride], origins[firsts], unseen[::stride]]))
 
 
 def step_scores(samples: np.ndarray, truth: np.ndarray) -> xr.Dataset:

@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 
 from invdiff.errors import InvdiffError, some_of
-from invdiff.tasks.timeseries.numerals import holds_numbers, read_numbers
+from invdiff.tasks.timeseries.numerals import holds_flags, holds_numbers, read_numbers
 from invdiff.tasks.timeseries.panel import Panel
 from invdiff.tasks.timeseries.settings import Reading
 from invdiff.tasks.timeseries.times import LOOKS_LIKE_TIME, place_on_grid, read_times
 
 TIME_NAME = re.compile(r"time|timestamp|date|datetime|ds|year", re.IGNORECASE)
 SERIES_NAME = re.compile(r"id|series|series_name|(item|unique|series)_?id", re.IGNORECASE)
+HOUR_TEXT = r"\d\d?:\d\d(:\d\d)?( [AP]M)?"
+HOUR_NUMBER = rf"\d\d?|{HOUR_TEXT}"
 TARGET_NAME = re.compile(r"target|y|value|sales|(total_?)?(demand|load)( ?\(.*\)|_[kmg]wh?)?", re.IGNORECASE)
 
 
@@ -47,10 +49,25 @@ def holds_times(column: pd.Series) -> bool:
 
 def join_date_and_hour(table: pd.DataFrame) -> pd.DataFrame:
     dates = [name for name in table if holds_times(table[name])]
-    hours = [name for name in table if re.fullmatch(r"\d\d?:\d\d(:\d\d)?( [AP]M)?", str(table[name].iloc[0]))]
-    if len(dates) != 1 or len(hours) != 1:
+    hours = [
+        name
+        for name in table
+        if re.fullmatch(HOUR_NUMBER if name.lower() == "hour" else HOUR_TEXT, str(table[name].iloc[0]))
+    ]
+    if len(dates) != 1 or len(hours) != 1 or table[dates[0]].is_unique:
         return table
-    return table.assign(**{dates[0]: text_of(table[dates[0]]) + " " + text_of(table[hours[0]])}).drop(columns=hours)
+    days = text_of(table[dates[0]]).str.removesuffix(" 00:00:00")
+    joined = days + " " + text_of(table[hours[0]]).str.replace(r"^(\d\d?)$", r"\1:00", regex=True)
+    return table.assign(**{dates[0]: joined}).drop(columns=hours)
+
+
+def find_series(table: pd.DataFrame, time: str, ids: list[str], others: list[str]) -> str | None:
+    """An id, or else the column that best tells rows with the same time apart."""
+    repeats = {
+        name: table.duplicated([name, time]).sum() for name in ids + others if 2 * table[name].nunique() <= len(table)
+    }
+    best = min(repeats, key=lambda name: (repeats[name], name not in ids, table[name].nunique()), default=None)
+    return best if best and (best in ids or 2 * repeats[best] < table.duplicated(time).sum()) else None
 
 
 def find_roles(table: pd.DataFrame, reading: Reading, reserved: Sequence[str]) -> Roles:
@@ -67,28 +84,28 @@ def find_roles(table: pd.DataFrame, reading: Reading, reserved: Sequence[str]) -
         time = max(timed, key=lambda name: table[name].nunique())
     free = [name for name in free if name != time]
     texts = [name for name in free if not holds_numbers(table[name])]
-    if not series:
-        # The column that best tells rows with the same time apart. If no time repeats, one that never changes.
-        candidates = list(filter(SERIES_NAME.fullmatch, free)) + texts
-        repeats = {
-            name: table.duplicated([name, time]).sum() for name in candidates if 2 * table[name].nunique() <= len(table)
-        }
-        best = min(repeats, key=lambda name: (repeats[name], table[name].nunique()), default=None)
-        if best and (table[best].nunique() == 1 or 2 * repeats[best] < table.duplicated(time).sum()):
-            series = best
+    series = series or find_series(table, time, list(filter(SERIES_NAME.fullmatch, free)), [*texts, *reserved])
     constant = [name for name in texts if name != series and table[name].nunique() == 1]
     unusable = [name for name in texts if name != series and name not in constant]
     if unusable:
         raise InvdiffError(
-            f"the column '{unusable[0]}' holds text, so it is no covariate. Pass --ignore '{unusable[0]}'"
+            f"the column '{unusable[0]}' holds text. Pass --ignore '{unusable[0]}', or name it in --series-column"
         )
     numeric = [name for name in free if name not in texts and name != series]
     named = list(filter(TARGET_NAME.fullmatch, numeric))
-    targets = [target] if target else named if len(named) == 1 else numeric
+    targets = (
+        [target]
+        if target
+        else named
+        if len(named) == 1
+        else [name for name in numeric if not holds_flags(table[name])] or numeric
+    )
     if not targets or (len(targets) > 1 and series):
         raise InvdiffError(
             f"which column is to be forecast? Pass --target with one of: {some_of(numeric or list(table), 12)}"
         )
+    if not series and constant and len(targets) == 1:
+        series = constant.pop(0)
     return Roles(time, series or None, targets, [*known, *(name for name in numeric if name not in targets)], constant)
 
 

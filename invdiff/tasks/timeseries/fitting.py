@@ -9,14 +9,16 @@ import pandas as pd
 from invdiff.backbones.forecast.pytorch_ts import ImportedTimeGrad
 from invdiff.errors import InvdiffError, some_of
 from invdiff.report import as_cell
-from invdiff.run_folder import RESULTS, staged
-from invdiff.tasks.timeseries.backtests import test_origins
+from invdiff.run_folder import RUN_FILES, staged
+from invdiff.tasks.timeseries.backtests import test_origins, touching
 from invdiff.tasks.timeseries.domains import WOODS_NAMES, Domains, holiday_country
 from invdiff.tasks.timeseries.panel import Panel
 from invdiff.tasks.timeseries.run import Manifest, SeriesRun
 from invdiff.tasks.timeseries.settings import SeriesSettings
 from invdiff.tasks.timeseries.sources import AUSELEC_SPLIT, Source, read_panel
 from invdiff.tasks.timeseries.study import Study, run_study
+from invdiff.tasks.timeseries.tables import KNOWN_FIELD
+from invdiff.tasks.timeseries.times import zone_of
 from invdiff.tasks.timeseries.training import Training
 from invdiff.tasks.timeseries.windows import Cutter
 
@@ -46,12 +48,32 @@ def describe_data(panel: Panel, domains: Domains, settings: SeriesSettings) -> l
     return sentences
 
 
-def describe_split(training: Training, panel: Panel, held_out: str | None) -> list[str]:
-    sentence = (
-        f"Forecasts are {training.base.horizon} steps long, and are tested from {panel.stamps(training.test_start)}."
-    )
-    unseen = f"{held_out} is held out: training sees none of its values, as targets or as context."
-    return [sentence, unseen] if held_out else [sentence]
+def describe_split(training: Training, panel: Panel, held_out: int | None) -> list[str]:
+    base, domains, start = training.base, training.domains, training.test_start
+    cutter = Cutter(base, training.inputs, panel)
+    origins = touching(cutter, domains.labels == held_out, test_origins(cutter, domains, start, held_out))
+    sentences = [f"Forecasts are {base.horizon} steps long, and are tested from {panel.stamps(start)}."]
+    if training.settings.weights:
+        sentences.append(
+            f"The pytorch-ts model takes the series in this order: {some_of(panel.names, 12)}. "
+            "Scores flatter it wherever it was trained on the same values."
+        )
+    if held_out is not None:
+        name = domains.names[held_out]
+        sentences.append(f"{name} is held out: this fit sees none of its values, as targets or as context.")
+        if not len(origins):
+            sentences.append(f"{name} cannot be scored, as none of it has enough history before it.")
+        elif origins.max() < start:
+            sentences.append(f"The test period has no {name}, so its earlier values are scored.")
+    return sentences
+
+
+def completed(settings: SeriesSettings, panel: Panel) -> SeriesSettings:
+    """The settings, with what the data itself says about its zone, covariates and split."""
+    declared = [name for name in panel.covariates if name.startswith(KNOWN_FIELD)]
+    found = {"covariates": list(dict.fromkeys(settings.covariates + declared)), "timezone": zone_of(panel.times.tz)}
+    split = AUSELEC_SPLIT if settings.data == "auselec" and not (settings.validate_from or settings.test_from) else {}
+    return settings.model_copy(update=found | split | ({"timezone": settings.timezone} if settings.timezone else {}))
 
 
 def environment_tables(training: Training, weights: np.ndarray) -> dict[str, list[list[str]]]:
@@ -82,9 +104,8 @@ def write_environments(path: Path, training: Training, weights: np.ndarray) -> N
 def fit_series(
     source: Source, settings: SeriesSettings, folder: Path, overwrite: bool, train_guide: bool
 ) -> SeriesRun | Study:
-    if settings.data == "auselec" and not (settings.validate_from or settings.test_from):
-        settings = settings.model_copy(update=AUSELEC_SPLIT)
     panel = read_panel(source, settings, settings.label_columns)
+    panel, settings = panel.between(0, panel.end), completed(settings, panel)
     domains = Domains.of(panel, settings)
     findings = describe_data(panel, domains, settings)
     if settings.holdout_domain == "all":
@@ -96,10 +117,9 @@ def fit_series(
     if held_out and not ((domains.labels == number) & panel.observed).any():
         raise InvdiffError(f"The data has no values in the domain {held_out}.")
     training = Training(panel, domains, number, settings)
-    test_origins(Cutter(training.base, training.inputs, panel), domains, training.test_start, number)
-    findings += describe_split(training, panel, held_out)
+    findings += describe_split(training, panel, number)
 
-    with staged(folder, replace=overwrite, outdated=(*RESULTS, "forecasts.png")) as scratch:
+    with staged(folder, replace=overwrite, outdated=RUN_FILES) as scratch:
         log.info(" ".join(findings))
         model = training.model
         log.info("Finding environments.")
@@ -112,7 +132,7 @@ def fit_series(
         manifest = Manifest(
             settings=training.settings,
             step=panel.step,
-            utc_offset=panel.utc_offset,
+            utc_offsets=panel.utc_offsets,
             test_start=str(panel.stamps(training.test_start)),
             held_out=held_out,
             shape=base.shape if isinstance(base, ImportedTimeGrad) else base.layout,  # type: ignore[arg-type]
@@ -126,6 +146,7 @@ def fit_series(
         run = SeriesRun(folder, manifest, model)
         run.write_model(scratch)
         write_environments(scratch / "environments.csv", training, weights)
+    # The model is safely stored by now, so a failure from here on loses no training.
     log.info("Measuring.")
     run.measure(panel, domains)
     return run

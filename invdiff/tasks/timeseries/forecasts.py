@@ -1,6 +1,7 @@
 """Forecasts from a user's data: checking that the data suits the model, and writing the result."""
 
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def conform(panel: Panel, model: Model, inputs: Inputs, step: str) -> Panel:
     """Refuse data that the model was not trained for, and say what it will not use."""
-    if panel.step.split("-")[0] != step.split("-")[0]:
+    if len({re.sub(r"-.*|(?<=M)[SE]$", "", one) for one in (panel.step, step)}) > 1:
         raise InvdiffError(f"The model was trained on steps of {step}, and this data has steps of {panel.step}.")
     needed = [one.name for one in inputs.covariates]
     absent = [name for name in needed if name not in panel.covariates]
@@ -47,20 +48,25 @@ def conform(panel: Panel, model: Model, inputs: Inputs, step: str) -> Panel:
 
 def check_origins(cutter: Cutter, origins: np.ndarray) -> None:
     panel, history = cutter.panel, cutter.model.history
-    for series, column in np.argwhere(~cutter.has_history[:, origins])[:1]:
+    able = cutter.has_history[:, origins]
+    hopeless = ~able[cutter.units].all(1).any(0)
+    for series, column in np.argwhere(~able & hopeless if hopeless.any() else ~able)[:1]:
         origin = origins[column]
         found = panel.observed[series, max(0, origin - history) : origin].sum()
-        raise InvdiffError(
+        message = (
             f"Too little history to forecast '{panel.names[series]}' from {panel.stamps(origin)}: the lags need "
             f"the {history:,} rows before it, at least half of them with values, and {found:,} were found."
         )
+        if hopeless.any():
+            raise InvdiffError(message)
+        log.warning(f"{message} Left empty: {some_of([panel.names[row] for row in np.flatnonzero(~able.all(1))])}.")
     for covariate in cutter.inputs.covariates:
         present = ~np.isnan(panel.covariates[covariate.name])
         if covariate.known:
             lacking = count_between(~present, 0, cutter.model.horizon) > 0
         else:
             lacking = count_between(present, -history, 0) == 0
-        for series, column in np.argwhere(lacking[:, origins])[:1]:
+        for series, column in np.argwhere(lacking[:, origins] & able)[:1]:
             where = f"the {cutter.model.horizon} steps from" if covariate.known else "the history before"
             raise InvdiffError(
                 f"The covariate '{covariate.name}' needs values for {where} {panel.stamps(origins[column])} "

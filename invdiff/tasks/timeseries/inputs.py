@@ -54,18 +54,15 @@ class Inputs(Validated):
     covariates: list[Covariate]
     season: int
     floor: float | None
-    """0 if the training values reach it and never pass it. Forecasts then do not either."""
+    """0 if the training values reach it and never pass it. Forecasts then do not either, unless their history does."""
 
     @classmethod
     def of(cls, training: Panel, season: int, country: str | None, known: list[str]) -> "Inputs":
         covariates = []
         for name, values in training.covariates.items():
             present = values[~np.isnan(values)]
-            if not len(present) or present.min() == present.max():
-                raise InvdiffError(
-                    f"The covariate '{name}' never changes in the training period. Pass --ignore {name}."
-                )
-            covariates.append(Covariate(name=name, mean=present.mean(), deviation=present.std(), known=name in known))
+            mean, deviation = (present.mean(), present.std() or 1) if len(present) else (0, 1)
+            covariates.append(Covariate(name=name, mean=mean, deviation=deviation, known=name in known))
         floor = 0 if np.nanmin(training.values) == 0 else None
         return cls(series=training.names, holidays=country, covariates=covariates, season=season, floor=floor)
 

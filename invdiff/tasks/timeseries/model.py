@@ -39,7 +39,11 @@ class Model:
         samples = torch.cat(drawn).permute(0, 2, 3, 1).numpy()
         if not np.isfinite(samples).all():
             raise InvdiffError("The model's forecasts are not finite.")
-        return samples if cutter.inputs.floor is None else samples.clip(min=cutter.inputs.floor)
+        floor, history = cutter.inputs.floor, self.base.history
+        if floor is None:
+            return samples
+        passed = (cutter.take(cutter.panel.values, places, history)[:, :history] < floor).any(1)
+        return samples.clip(min=np.where(passed, -np.inf, floor)[:, None, :, None])
 
     def forecast(self, cutter: Cutter, origins: np.ndarray, paths: int, seed: int) -> np.ndarray:
         """[series, origins, horizon, paths], with NaN for a series that lacks the history."""

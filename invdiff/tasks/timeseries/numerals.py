@@ -27,20 +27,27 @@ def holds_numbers(column: pd.Series) -> bool:
     return bool(text.empty or text.str.fullmatch(r"[+-]?[\d.,]+(?:e[+-]?\d+)?").mean() > 0.5)
 
 
-def decimal_mark(texts: pd.Series) -> str:
-    if not texts.str.contains(",").any():
+def holds_flags(column: pd.Series) -> bool:
+    return bool(column.dropna().head(2000).astype(str).str.lower().isin([*FLAGS, *MISSING]).all())
+
+
+def decimal_mark(texts: pd.Series, semicolons: bool) -> str:
+    """Files with semicolons come from places where a dot may mark thousands."""
+    doubtful = texts[texts.str.contains("[,.]" if semicolons else ",")]
+    if doubtful.empty:
         return "."
     for mark in ",.":
         if texts.str.fullmatch(CLEAR_DECIMAL.format(*MARKS[mark])).any():
             return mark
-    example = texts[texts.str.contains(",")].iloc[0]
-    raise InvdiffError(f"the comma in {example} could mark decimals or thousands. Pass --decimal , or --decimal .")
+    raise InvdiffError(
+        f"the mark in {doubtful.iloc[0]} could be for decimals or thousands. Pass --decimal , or --decimal ."
+    )
 
 
 def read_numbers(table: pd.DataFrame, mark: str | None) -> pd.DataFrame:
     """Floats, with NaN where a cell is missing. One decimal mark holds for the whole table."""
     texts = {name: tidied(table[name]) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
-    mark = mark or (decimal_mark(pd.concat(texts)) if texts else ".")
+    mark = mark or (decimal_mark(pd.concat(texts), table.attrs.get("delimiter") == ";") if texts else ".")
     columns = {}
     for name, column in table.items():
         if name in texts:

@@ -36,9 +36,16 @@ class Panel:
         return self.times.tz_localize(None) + pd.TimedeltaIndex(offsets)
 
     @property
-    def utc_offset(self) -> float | None:
-        """In hours, at the start."""
-        return self.times.tz and (self.clock[0] - self.times[0].tz_convert(None)) / pd.Timedelta(hours=1)
+    def utc_offsets(self) -> list[float]:
+        """Those that occur, in hours."""
+        if self.times.tz is None:
+            return []
+        return sorted((self.clock - self.times.tz_convert(None)).unique() / pd.Timedelta(hours=1))
+
+    @property
+    def end(self) -> int:
+        """The step after the last value. Later rows can only hold covariates."""
+        return int(np.flatnonzero(self.observed.any(0))[-1]) + 1
 
     @cached_property
     def observed(self) -> np.ndarray:

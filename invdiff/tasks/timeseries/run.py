@@ -40,8 +40,7 @@ class Manifest(Validated):
     task: Literal["timeseries"] = "timeseries"
     settings: SeriesSettings
     step: str
-    utc_offset: float | None
-    """In hours, at the start of the data."""
+    utc_offsets: list[float]
     test_start: str
     held_out: str | None
     shape: Layout | Architecture
@@ -106,15 +105,12 @@ class SeriesRun:
         if source is None:
             raise InvdiffError("The run was fitted on data in memory. Pass that data again.")
         how = Reading.parse(settings.model_dump(include=set(Reading.model_fields) - {"ignore"}) | options)
-        unused = [
-            name for name in (*settings.ignore, *settings.label_columns) if name not in (*labels, *how.covariates)
-        ]
-        panel = read_panel(source, how, labels, unused)
-        trained, given = manifest.utc_offset, panel.utc_offset
-        if given is not None and not how.timezone and (trained is None or abs(given - trained) > 1):
+        unused = [name for name in settings.ignore if name not in how.ignore]
+        panel = read_panel(source, how, labels, unused, spare_labels=settings.label_columns)
+        if panel.utc_offsets and not how.timezone and not set(panel.utc_offsets) & set(manifest.utc_offsets):
             raise InvdiffError(
-                f"These times are at UTC{given:+g}, which is not the clock that the model was trained on. "
-                "Name that clock with --timezone."
+                f"These times are at UTC{panel.utc_offsets[0]:+g}, which is not the clock that the model was "
+                "trained on. Name that clock with --timezone."
             )
         return conform(panel, self.model, manifest.inputs, manifest.step)
 
@@ -141,8 +137,8 @@ class SeriesRun:
         ahead = panel.between(0, len(panel.times) + 1)
         order = options.get("date_order", self.manifest.settings.date_order)
         times = list(at) if pd.api.types.is_list_like(at) else [] if at is None else [at]
-        origins = [step_of(time, ahead.times, ahead.clock, order) for time in times]
-        origins = list(dict.fromkeys(origins)) or [int(np.flatnonzero(panel.observed.any(0))[-1]) + 1]
+        origins = [step_of(time, ahead.times, ahead.clock, order, exact=True) for time in times]
+        origins = list(dict.fromkeys(origins)) or [panel.end]
         model = self.model.at_strength(request.delta)
         samples = forecast_at(model, self.manifest.inputs, panel, origins, request.num, request.seed)
         if file:
@@ -177,11 +173,13 @@ class SeriesRun:
         held_out = domains.names.index(manifest.held_out) if manifest.held_out in domains.names else None
         start = step_of(manifest.test_start, panel.times, panel.clock, None)
         origins = backtests.test_origins(cutter, domains, start, held_out)
+        unseen = (np.arange(len(panel.times)) >= start) | (domains.labels == held_out)
+        scored = Domains(domains.names, np.where(unseen, domains.labels, -1))
         models = {"base": self.model.at_strength(0)} | ({"guided": self.model} if self.has_guide else {})
         with staged(self.path, replace=True) as scratch:
             seed = manifest.settings.seed + 10
             tests = {
-                name: backtests.backtest(one, cutter, domains, origins, paths, seed) for name, one in models.items()
+                name: backtests.backtest(one, cutter, scored, origins, paths, seed) for name, one in models.items()
             }
             scores = backtests.by_domain(tests, domains.names)
             write_metrics(scratch / "metrics.json", scores)

@@ -58,16 +58,25 @@ def table_of(source: Source) -> pd.DataFrame:
         raise InvdiffError("it is not a path, a DataFrame or a GluonTS data set") from None
 
 
-def read_panel(source: Source, reading: Reading, labels: Sequence[str] = (), unused: Sequence[str] = ()) -> Panel:
-    """`unused` columns are left out if they are there."""
+def read_panel(
+    source: Source,
+    reading: Reading,
+    labels: Sequence[str] = (),
+    unused: Sequence[str] = (),
+    spare_labels: Sequence[str] = (),
+) -> Panel:
+    """`unused` columns are left out, and `spare_labels` are read as labels, if they are there."""
     name = source if isinstance(source, str | os.PathLike) else "The data"
     try:
         if name != "sample":
             table = table_of(source)
-            unwanted = {one.lower() for one in unused}
-            return to_panel(table.loc[:, [str(one).strip().lower() not in unwanted for one in table]], reading, labels)
+            headings = pd.Index([str(one).strip().lower() for one in table])
+            labels = [*labels, *(one for one in spare_labels if one.lower() in headings)]
+            return to_panel(table.loc[:, ~headings.isin([one.lower() for one in unused])], reading, labels)
         if labels or reading.covariates:
             raise InvdiffError("the built-in sample has no other columns than the demand")
         return sample_panel()
     except InvdiffError as error:
         raise InvdiffError(f"{name}: {error}.") from None
+    except (OverflowError, pd.errors.OutOfBoundsDatetime, pd.errors.OutOfBoundsTimedelta):
+        raise InvdiffError(f"{name}: times must lie between 1678 and 2261, and span under 290 years.") from None

@@ -12,7 +12,7 @@ from scipy import stats
 
 from invdiff.errors import InvdiffError
 from invdiff.report import write_report
-from invdiff.run_folder import read_manifest, reading, staged, write_manifest
+from invdiff.run_folder import RUN_FILES, read_manifest, reading, staged, write_manifest
 from invdiff.settings import Validated
 from invdiff.tasks.timeseries import backtests
 from invdiff.tasks.timeseries.domains import Domains
@@ -70,8 +70,7 @@ class Study:
 def held_out_origins(panel: Panel, domains: Domains, number: int, training: Training) -> tuple[Cutter, np.ndarray]:
     cutter = Cutter(training.base, training.inputs, panel)
     origins = backtests.test_origins(cutter, domains, training.test_start, number)
-    inside = (domains.labels == number) & panel.observed
-    return cutter, origins[inside[:, origins[:, None] + np.arange(training.base.horizon)].any((0, 2))]
+    return cutter, backtests.touching(cutter, domains.labels == number, origins)
 
 
 def hold_out_one(
@@ -116,9 +115,7 @@ def run_study(
         raise InvdiffError("A leave-one-out study needs two or more domains that can be forecast.")
     findings = findings + [f"{domains.names[one]} has no window to test on." for one in present if one not in numbers]
     lengths = [times * Training(panel, domains, None, settings).settings.steps for times in LENGTHS]
-    with staged(
-        folder, replace=overwrite, outdated=("base.safetensors", "guidance.safetensors", "environments.csv")
-    ) as scratch:
+    with staged(folder, replace=overwrite, outdated=RUN_FILES) as scratch:
         log.info(" ".join(findings))
         parts: list[xr.Dataset] = []
         for number in numbers:

@@ -44,11 +44,14 @@ def read_text_table(path: Path) -> pd.DataFrame:
     table = cells[1:].set_axis(cells.iloc[0], axis=1).set_axis(cells.index[1:] + header + 1)
     # Spreadsheets leave empty rows and columns, and a data frame's row numbers have no heading.
     table = table[(table != "").any(axis=1)]
+    table.attrs["delimiter"] = delimiter
     counts = [name == "" and column.str.fullmatch(r"\d*").all() for name, column in table.items()]
     return table.loc[:, ~np.array(counts)]
 
 
 def from_frame(frame: pd.DataFrame) -> pd.DataFrame:
+    if frame.columns.nlevels > 1:
+        frame = frame.set_axis([" ".join(map(str, names)) for names in frame.columns], axis=1)
     unnamed = frame.index.names == [None] and pd.api.types.is_integer_dtype(frame.index)
     table = frame.reset_index(drop=unnamed or all(name in frame for name in frame.index.names))
     return table.set_axis(table.index + 1)
@@ -81,7 +84,8 @@ def read_tsf(path: Path) -> pd.DataFrame:
         step = {"W": "7D", "M": "MS", "Q": "3MS", "Y": "12MS"}.get(step, step)
         frames = []
         for record in records:
-            times = pd.date_range(record["start_timestamp"], periods=len(record["target"]), freq=step)
+            start = record["start_timestamp"].replace(day=1) if step.endswith("MS") else record["start_timestamp"]
+            times = pd.date_range(start, periods=len(record["target"]), freq=step)
             name = str(next(value for key, value in record.items() if key != "target"))
             frames.append(pd.DataFrame({"item_id": name, "time": times, "target": record["target"]}))
     except (AssertionError, AttributeError, KeyError, GluonTSDataError) as error:
@@ -91,8 +95,18 @@ def read_tsf(path: Path) -> pd.DataFrame:
 
 def read_netcdf(path: Path) -> pd.DataFrame:
     with xr.open_dataset(path) as dataset:
-        table = from_frame(dataset.reset_coords(drop=True).to_dataframe())
+        dataset = dataset.drop_vars([one.attrs.get("bounds") for one in dataset.coords.values()], errors="ignore")
         others = [name for name in dataset.dims if dataset[name].dtype.kind != "M"]
+        for name, coordinate in list(dataset.coords.items()):
+            if name not in dataset.dims and set(coordinate.dims) <= set(others):
+                # It never changes within a series, so it is no covariate. If it is text, it may be their names.
+                names = (
+                    coordinate.ndim == 1 and coordinate.dtype.kind in "OSU" and coordinate.dims[0] not in dataset.coords
+                )
+                dataset = dataset.drop_vars([name]).assign_coords(
+                    {coordinate.dims[0]: coordinate.values.astype(str)} if names else {}
+                )
+        table = from_frame(dataset.to_dataframe())
     return table.astype(dict.fromkeys(others, str)).rename(columns=dict(zip(others, ["series"], strict=False)))
 
 

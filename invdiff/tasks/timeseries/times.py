@@ -1,6 +1,8 @@
 """Times as people write them, and the regular grid that they lie on."""
 
+import calendar
 import re
+from datetime import tzinfo
 
 import numpy as np
 import pandas as pd
@@ -8,13 +10,14 @@ import pandas as pd
 from invdiff.errors import InvdiffError, some_of
 from invdiff.tasks.timeseries.settings import Reading
 
-MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+MONTHS = "|".join([*calendar.month_abbr[1:], *calendar.month_name[1:]])
 LOOKS_LIKE_TIME = re.compile(
-    rf"\s*(\d{{4}}[-/]\d\d?\s*$|\d{{1,4}}([-/.])\d\d?\2\d|(\w+,? )?(\d\d?[- ])?({MONTHS})[a-z]*[- ]\d\d?)",
-    re.IGNORECASE,
+    rf"\s*(\d{{4}}[-/]\d\d?\s*$|\d{{1,4}}([-/.])\d\d?\2\d|(\w+,? )?(\d\d?[- ])?({MONTHS})[- ]\d\d?)", re.IGNORECASE
 )
 YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b,?(.*)"
 OFFSET = r"^(.*\d:\d\d(?:\.\d+)?)\s*(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+MIDNIGHT = r"(?<=[ T])24(?=:00(?::00)?$)"
+MOST_OFFSETS = 4
 DAY = pd.Timedelta(days=1)
 MOST_STEPS = 2_000_000
 MOST_VALUES = 30_000_000
@@ -33,7 +36,10 @@ def year_first(texts: pd.Series, order: str | None) -> pd.Series:
         example = texts[(first != second).idxmax()]
         raise InvdiffError(f"the date {example} could have its day or its month first. Pass --date-order dmy or mdy")
     day, month = (1, 0) if order == "mdy" or (order is None and second.max() > 12) else (0, 1)
-    year = parts[2].map(lambda text: text if len(text) == 4 else ("19" if text >= "69" else "20") + text)
+    written = parts[2].astype(int)
+    # Of two ways to supply a missing century, take the one that keeps the dates closest together.
+    centuries = (written.where(written > 99, written + np.where(written < pivot, 2000, 1900)) for pivot in (69, 40))
+    year = min(centuries, key=lambda years: years.max() - years.min()).astype(str)
     return (year + "-" + parts[month].str.zfill(2) + "-" + parts[day].str.zfill(2) + parts[3]).combine_first(texts)
 
 
@@ -42,9 +48,14 @@ def parse_texts(texts: pd.Series, order: str | None) -> tuple[pd.Series, pd.Seri
         epochs = pd.to_datetime(texts.astype("int64"), unit="s" if texts.str.len().max() <= 10 else "ms")
         return epochs, pd.Series(pd.Timedelta(0), texts.index)
     split = texts.str.extract(OFFSET)
+    if split[1].nunique() > MOST_OFFSETS:
+        raise InvdiffError(
+            f"times such as '{texts[0]}' end in too many UTC offsets. If they are intervals, keep only their start"
+        )
     zones = {text: pd.Timestamp(f"2000-01-01 00:00 {text}").utcoffset() for text in split[1].dropna().unique()}
     texts = year_first(split[0].where(split[0].notna(), texts), order)
-    clock = pd.to_datetime(texts, format="ISO8601", errors="coerce")
+    clock = pd.to_datetime(texts.str.replace(MIDNIGHT, "00", regex=True), format="ISO8601", errors="coerce")
+    clock += DAY * texts.str.contains(MIDNIGHT).astype(int)
     # The lenient parser would put a bare hour on today's date, and read 2024-13-01 as the 13th of January.
     wordy = clock.isna() & texts.str.contains(r"[A-Za-z]{3}.*\d\d|^\d{4}-(?:0\d|1[0-2])-\d\d .*[AaPp][Mm]$")
     wordy &= ~texts.str.contains(r":\d\d\s*(?![AaPp][Mm]$)[A-Za-z+-]")
@@ -91,15 +102,19 @@ def localise(clock: pd.Series, series: pd.Series, zone: str) -> pd.Series:
 def read_times(column: pd.Series, series: pd.Series, reading: Reading) -> tuple[pd.Series, pd.Series | None]:
     """Each row's time, and the offsets by time if the column has some and no zone is named."""
     clock, offsets = parse_times(column, reading.date_order)
-    zone = reading.timezone
-    if (clock - clock.dt.normalize()).nunique() == 1:
-        return clock, None  # Days and longer steps follow the calendar, however long a day is.
-    if offsets is None:
+    zone = reading.timezone or zone_of(getattr(column.dtype, "tz", None))
+    times = None if offsets is None else (clock - offsets).dt.tz_localize("UTC").dt.tz_convert(zone or "UTC")
+    for local in (times.dt.tz_localize(None), clock) if times is not None and zone else (clock,):
+        if (local - local.dt.normalize()).nunique() == 1:
+            return local, None  # Days and longer steps follow the calendar, however long a day is.
+    if times is None or offsets is None:
         return (localise(clock, series, zone) if zone else clock), None
-    times = (clock - offsets).dt.tz_localize("UTC")
-    if zone:
-        return times.dt.tz_convert(zone), None
-    return times, offsets.groupby(times).first()
+    return times, None if zone else offsets.groupby(times).first()
+
+
+def zone_of(zone: tzinfo | None) -> str | None:
+    """The name of a place's zone. UTC and fixed offsets say nothing about the local clock."""
+    return str(zone) if re.fullmatch(r"[A-Za-z_]+/[\w/+-]+", str(zone)) else None
 
 
 def usual_step(times: pd.DatetimeIndex) -> str:
@@ -142,8 +157,10 @@ def place_on_grid(times: pd.Series, series: pd.Series, shown: pd.Series) -> tupl
     return grid, steps
 
 
-def step_of(when: object, grid: pd.DatetimeIndex, clock: pd.DatetimeIndex, order: str | None) -> int:
-    """The step at a time that the user gave: on the data's own clock, unless it has an offset."""
+def step_of(
+    when: object, grid: pd.DatetimeIndex, clock: pd.DatetimeIndex, order: str | None, exact: bool = False
+) -> int:
+    """The step at a user's time, or unless `exact` the next one. Without an offset, it is on the data's clock."""
     try:
         wall, offsets = parse_times(pd.Series([str(when)], name="time"), order)
     except InvdiffError:
@@ -153,6 +170,8 @@ def step_of(when: object, grid: pd.DatetimeIndex, clock: pd.DatetimeIndex, order
     matches = np.flatnonzero(clock == wall[0] if offsets is None else grid.tz_convert(None) == wall[0] - offsets[0])
     if len(matches) > 1:
         raise InvdiffError(f"{when} occurs twice, as the clocks went back. Add its UTC offset.")
+    if not len(matches) and not exact and offsets is None and clock[0] < wall[0] < clock[-1]:
+        return int((clock > wall[0]).argmax())
     if not len(matches):
         raise InvdiffError(f"{when} is not one of the steps of {grid.freqstr} from {clock[0]} to {clock[-1]}.")
     return int(matches[0])

@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from pandas.tseries.frequencies import to_offset
 
@@ -69,6 +70,11 @@ class Training:
         imported = imported_base(panel, settings)
         horizon = imported.horizon if imported else settings.horizon or plan.default_horizon(panel.step)
         self.test_start = plan.test_start(panel, settings, horizon)
+        for name, values in panel.covariates.items():
+            if len(pd.Series(values[:, : self.test_start].ravel()).dropna().unique()) < 2:
+                raise InvdiffError(
+                    f"The covariate '{name}' never changes before the test period. Pass --ignore '{name}'."
+                )
         # All that follows sees only `past`.
         past = panel.without(domains.labels == held_out).between(0, self.test_start)
         validating = np.broadcast_to(plan.validation_steps(past, settings, horizon), past.values.shape)

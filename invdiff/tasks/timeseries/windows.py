@@ -35,7 +35,9 @@ class Cutter:
         self.model, self.inputs, self.panel = model, inputs, panel
         self.units = np.arange(len(panel.names)).reshape(-1, model.joint_series)
         self.filled = fill_gaps(panel.values, inputs.season)
-        self.shared = np.hstack([model.calendar(panel.clock), inputs.holiday_flags(panel.clock)], dtype=np.float32)
+        # A month is the same month, whether it is stamped with its first day or its last.
+        clock = panel.clock - pd.offsets.MonthBegin(panel.times.freq.n) if panel.step.endswith("ME") else panel.clock
+        self.shared = np.hstack([model.calendar(clock), inputs.holiday_flags(panel.clock)], dtype=np.float32)
         self.covariates = [
             one.channels(panel.covariates[one.name], model.horizon, inputs.season) for one in inputs.covariates
         ]
