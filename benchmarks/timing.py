@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 COMMAND = Path(sys.executable).with_name("invdiff")
 # (images, side)
-FOLDERS = ((1_000, 16), (20_000, 28))
+FOLDERS = ((1_000, 16), (10_000, 28))
 
 
 def time_command(label, *arguments):
@@ -52,11 +52,15 @@ def main():
 
     with TemporaryDirectory() as name:
         scratch = Path(name)
-        # A child's peak memory starts at its parent's, so these two run before torch is imported.
+        # A child's peak memory starts at its parent's, so these run before torch is imported.
         time_command("`--help`", "--help")
         time_command("`demo`", "demo", "--out", scratch / "demo")
+        series = ("fit", "--task", "timeseries", "--backbone", "timegrad", "--holdout-domain", 3)
+        time_command(f"`{' '.join(map(str, series))}`", *series, "--out", scratch / "series")
+        time_command("then `forecast`", "forecast", scratch / "series", "--out", scratch / "forecast.csv")
         import invdiff
 
+        time_call("then `run.forecast`", invdiff.load(scratch / "series").forecast)
         for count, side in FOLDERS:
             data, run = scratch / f"data-{count}", scratch / f"run-{count}"
             write_folder(data, options.fashion, count, side)
