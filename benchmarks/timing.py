@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 COMMAND = Path(sys.executable).with_name("invdiff")
 # (images, side)
-FOLDERS = ((1_000, 16), (10_000, 28))
+FOLDERS = ((1_000, 16), (30_000, 16))
 
 
 def time_command(label, *arguments):

@@ -8,7 +8,7 @@ from invdiff.backbones import mini
 from invdiff.data import Dataset
 from invdiff.environments import find_environments
 from invdiff.environments.clusters import partitions, valley_depth
-from invdiff.environments.evidence import weigh
+from invdiff.environments.evidence import exclude, weigh
 from invdiff.environments.soft import maximise, paper_objective, released_objective
 from invdiff.environments.views import classifier_view, loss_profiles
 from invdiff.hardware import seeded
@@ -61,6 +61,13 @@ def test_one_exception_a_prompt_is_enough():
     view = 8.0 * ((prompts % 2) ^ exceptional)[:, None] + torch.randn(2000, 2)
     assert accepted(view, prompts, content)
     assert not accepted(view, prompts, torch.where(exceptional[:, None], content.roll(20, 0), content))
+
+
+def test_two_cuts_through_one_attribute_are_not_two_shortcuts():
+    prompts = torch.arange(6000) % 3
+    first, second = (torch.where(torch.rand(6000) < 0.9, prompts, torch.randint(3, (6000,))) for _ in range(2))
+    assert exclude(prompts, (first == 0).long(), (first == 1).long())
+    assert not exclude(prompts, (first == 0).long(), (second == 1).long())
 
 
 def test_a_given_count_is_kept():

@@ -74,4 +74,5 @@ def peer(demand, name, options, seed, timed=False):
     command = [python, "-m", "benchmarks.forecasting.peer", name, options.data, out, str(seed)]
     subprocess.run(command, check=True, env=os.environ | threads)
     saved = np.load(out)
-    return {key: float(saved[key]) for key in saved if key != "samples"} if timed else score(saved["samples"], demand)
+    seconds = {key: float(saved[key]) for key in saved if key != "samples"}
+    return seconds if timed else score(saved["samples"], demand) | seconds

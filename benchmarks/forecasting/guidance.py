@@ -1,7 +1,8 @@
 """What a guide gains over the base, and over a control that gets the same extra training."""
 
+from benchmarks.forecasting.accuracy import start_training
 from benchmarks.forecasting.electricity import PATHS, REGIMES, TEST_FROM, plant
-from invdiff.tasks.timeseries.backtests import backtest, test_origins
+from invdiff.tasks.timeseries.backtests import backtest, pooled, test_origins
 from invdiff.tasks.timeseries.domains import Domains
 from invdiff.tasks.timeseries.settings import SeriesSettings
 from invdiff.tasks.timeseries.sources import read_panel
@@ -35,4 +36,17 @@ def planted(demand, backbone, seed, regime):
         for key, variable in ((name, "crps"), ("size", "size")):
             result[f"all {key}"] = scores[variable].sum(["series", "step"]).values.tolist()
             result[f"rare {key}"] = scores[variable].where(rare).sum(["series", "step"]).values.tolist()
+    return result
+
+
+def headroom(demand, backbone, seed):
+    """The CRPS on each regime's days when nothing is planted: about the best that any guide could reach."""
+    panel, training = start_training(demand, backbone=backbone, seed=seed)
+    cutter, result = Cutter(training.base, training.inputs, panel), {}
+    for regime in REGIMES:
+        truth = Domains.from_column(read_panel(plant(demand, regime, seed), training.settings, ["regime"]), "regime")
+        scores = backtest(
+            training.model, cutter, truth, test_origins(cutter, truth, training.test_start), PATHS, seed=0
+        )
+        result[regime] = pooled(scores, scores["domain"] == truth.number_of("rare"))["crps"]
     return result

@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.forecasting import accuracy, guidance
 from benchmarks.forecasting.electricity import REGIMES, read_demand
 
-PARTS = ("accuracy", "planted", "leave-one-out", "speed")
+PARTS = ("accuracy", "planted", "headroom", "leave-one-out", "speed")
 OURS = ("timegrad", "horizon")
 
 
@@ -25,7 +25,7 @@ def jobs_for(part, options):
             jobs += [
                 ({"model": name, "seed": seed}, partial(accuracy.ours, backbone=name, seed=seed)) for seed in seeds
             ]
-        for seed in peers["pytorch-ts"]:
+        for seed in peers["pytorch-ts"][:1]:
             imported = {"backbone": "pytorch-ts", "weights": str(options.out / f"pytorch-ts {seed} model")}
             jobs.append(
                 ({"model": "pytorch-ts, imported", "seed": seed}, partial(accuracy.ours, seed=seed, **imported))
@@ -37,6 +37,11 @@ def jobs_for(part, options):
             if peers[name]
         ]
         jobs += [({"model": name}, partial(accuracy.ours_timed, backbone=name)) for name in OURS]
+    elif part == "headroom":
+        jobs = [
+            ({"model": backbone, "seed": seed}, partial(guidance.headroom, backbone=backbone, seed=seed))
+            for seed in seeds
+        ]
     else:
         cases = {
             "planted": ("regime", REGIMES, guidance.planted),

@@ -18,6 +18,7 @@ BATCHES = (2, 8)
 
 def pytorch_ts(demand, out, timed):
     from gluonts.dataset.common import ListDataset
+    from gluonts.model.predictor import Predictor
     from pts import Trainer
     from pts.model.time_grad import TimeGradEstimator
 
@@ -25,11 +26,7 @@ def pytorch_ts(demand, out, timed):
         entries = [{"start": demand.index[0], "target": demand[demand.index < end].to_numpy().T} for end in ends]
         return ListDataset(entries, freq="30min", one_dim_target=False)
 
-    # Five lags and one embedding a series, and six calendar features. All else is the default.
-    estimator = TimeGradEstimator(6 * demand.shape[1] + 6, "30min", HORIZON, demand.shape[1], Trainer())
-    started = time.perf_counter()
-    predictor = estimator.train(dataset(TEST_FROM), prefetch_factor=None)
-    training = time.perf_counter() - started
+    folder = out.with_name(f"{out.stem.removesuffix(' timed')} model")
 
     def forecast(origins, batch):
         predictor.batch_size, started = batch, time.perf_counter()
@@ -37,11 +34,16 @@ def pytorch_ts(demand, out, timed):
         return samples.transpose(3, 0, 2, 1), (time.perf_counter() - started) / len(origins)
 
     if timed:
-        return {"training": training, "forecast": min(forecast(ORIGINS[:size], size)[1] for size in BATCHES)}
-    folder = out.with_name(f"{out.stem} model")
+        predictor = Predictor.deserialize(folder)
+        return {"forecast": min(forecast(ORIGINS[:size], size)[1] for size in BATCHES)}
+    # Five lags and one embedding a series, and six calendar features. All else is the default.
+    estimator = TimeGradEstimator(6 * demand.shape[1] + 6, "30min", HORIZON, demand.shape[1], Trainer())
+    started = time.process_time()
+    predictor = estimator.train(dataset(TEST_FROM), prefetch_factor=None)
+    training = time.process_time() - started
     folder.mkdir(exist_ok=True)
     predictor.serialize(folder)
-    return {"samples": forecast(ORIGINS, BATCHES[-1])[0]}
+    return {"samples": forecast(ORIGINS, BATCHES[-1])[0], "training": training}
 
 
 def chronos(demand, out, timed):

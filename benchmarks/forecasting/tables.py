@@ -4,18 +4,23 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.forecasting.accuracy import SHORT_STEPS
+from benchmarks.forecasting.electricity import REGIMES
 from benchmarks.tables import spread, table
 from invdiff.tasks.timeseries.study import paired_change
 
 
 def accuracy(results):
-    results = results.reindex(columns=["model", "crps", "base_crps", "crps_sum", "coverage"])
-    forms = {"crps": ".4f", "base_crps": ".4f", "crps_sum": ".4f", "coverage": ".1%"}
+    results = results.reindex(columns=["model", "crps", "base_crps", "crps_sum", "coverage", "training"])
+    forms = {"crps": ".4f", "base_crps": ".4f", "crps_sum": ".4f", "coverage": ".1%", "training": ".0f"}
     body = [
         [name, *(spread(rows[key], form) for key, form in forms.items())]
         for name, rows in results.groupby("model", sort=False)
     ]
-    return table("Accuracy", ["Model", "CRPS", "CRPS without the guide", "CRPS-sum", "80% interval covers"], body)
+    return table(
+        "Accuracy",
+        ["Model", "CRPS", "CRPS without the guide", "CRPS-sum", "80% interval covers", "Training, CPU s"],
+        body,
+    )
 
 
 def speed(results):
@@ -73,7 +78,18 @@ def planted(results):
     return table("Planted regimes", header, body)
 
 
+def headroom(results):
+    body = [[regime, spread(results[regime], ".4f")] for regime in REGIMES]
+    return table("The rare days with nothing planted", ["Regime", "Base"], body)
+
+
 def markdown(records):
-    parts = {"accuracy": accuracy, "speed": speed, "leave-one-out": leave_one_out, "planted": planted}
+    parts = {
+        "accuracy": accuracy,
+        "speed": speed,
+        "leave-one-out": leave_one_out,
+        "planted": planted,
+        "headroom": headroom,
+    }
     chosen = {part: [record for record in records if record["part"] == part] for part in parts}
     return "\n".join(write(pd.DataFrame(chosen[part])) for part, write in parts.items() if chosen[part])

@@ -1,6 +1,7 @@
 """The `auto` grouper: look in every view, and keep the partitions that behave like shortcuts."""
 
 from dataclasses import replace
+from itertools import filterfalse
 
 import torch
 from torch import Tensor
@@ -33,7 +34,16 @@ def strongest_set(candidates: list[Evidence], prompts: Tensor, most: int) -> lis
         cells = combine(torch.stack([one.partition.labels for one in chosen], dim=1))
         return sum(one.support for one in chosen) * information(cross_table(prompts, cells))
 
-    ranked = sorted(candidates, key=lambda one: strength([one]), reverse=True)
+    def is_fragment(part: Evidence) -> bool:
+        """Whether it only merges values of a better-supported attribute, which is not a product of two shortcuts."""
+        return any(
+            whole.support > part.support
+            and whole.refines(part)
+            and not any(whole.refines(other) and part.stands_beside(other, prompts) for other in candidates)
+            for whole in candidates
+        )
+
+    ranked = sorted(filterfalse(is_fragment, candidates), key=lambda one: strength([one]), reverse=True)
     sets = [[first] for first in ranked]
     for chosen in sets:
         for candidate in ranked:

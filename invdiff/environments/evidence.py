@@ -65,6 +65,12 @@ def spread_of(prompts: Tensor, labels: Tensor, ordinary: Tensor) -> float:
     return min(1.0, float((held > expected / 10).sum() / (1 - (-expected).exp()).sum().clamp(min=1e-9)))
 
 
+def exclude(prompts: Tensor, first: Tensor, second: Tensor) -> bool:
+    """Whether some pair of values hardly occurs though it should, as "is red" and "is blue" never do together."""
+    expected = cross_table(prompts, first).T.float() @ F.normalize(cross_table(prompts, second).float(), p=1, dim=1)
+    return bool(((expected >= 2 * FEWEST_EXCEPTIONS) & (cross_table(first, second) < expected / 5)).any())
+
+
 def shows_own_content(content: Tensor, prompts: Tensor, labels: Tensor, usual: Tensor, tested: Tensor) -> bool:
     """Whether `tested` samples with the same prompt depart from their environment's centre in the same way.
 
@@ -105,9 +111,14 @@ class Evidence:
         fewer, more = sorted((self.exceptions[:rows], other.exceptions[:rows]), key=lambda mask: int(mask.sum()))
         return bool(more[fewer].float().mean() > more.float().mean() + 0.25)
 
+    def refines(self, other: "Evidence") -> bool:
+        """Whether this splits the other's environments further, and cuts across none of them."""
+        table = cross_table(self.partition.labels, other.partition.labels)
+        return len(table) > table.shape[1] and bool(table.amax(1).sum() > 0.98 * table.sum())
+
     def stands_beside(self, other: "Evidence", prompts: Tensor) -> bool:
         """Whether each is a shortcut of its own, with exceptions inside every environment of the other."""
-        if self is other or self.repeats(other):
+        if self is other or self.repeats(other) or exclude(prompts, self.partition.labels, other.partition.labels):
             return False
         for inner, outer in ((self, other), (other, self)):
             groups, labels = combine(torch.column_stack([prompts, outer.partition.labels])), inner.partition.labels
