@@ -18,7 +18,6 @@ BATCHES = (2, 8)
 
 def pytorch_ts(demand, out, timed):
     from gluonts.dataset.common import ListDataset
-    from gluonts.model.predictor import Predictor
     from pts import Trainer
     from pts.model.time_grad import TimeGradEstimator
 
@@ -33,11 +32,14 @@ def pytorch_ts(demand, out, timed):
         samples = np.stack([one.samples for one in predictor.predict(dataset(*origins), num_samples=PATHS)])
         return samples.transpose(3, 0, 2, 1), (time.perf_counter() - started) / len(origins)
 
-    if timed:
-        predictor = Predictor.deserialize(folder)
-        return {"forecast": min(forecast(ORIGINS[:size], size)[1] for size in BATCHES)}
     # Five lags and one embedding a series, and six calendar features. All else is the default.
     estimator = TimeGradEstimator(6 * demand.shape[1] + 6, "30min", HORIZON, demand.shape[1], Trainer())
+    if timed:
+        # pytorch-ts cannot deserialise its own predictors.
+        network = estimator.create_training_network("cpu")
+        network.load_state_dict(torch.load(folder / "prediction_net_state"))
+        predictor = estimator.create_predictor(estimator.create_transformation(), network, "cpu")
+        return {"forecast": min(forecast(ORIGINS[:size], size)[1] for size in BATCHES)}
     started = time.process_time()
     predictor = estimator.train(dataset(TEST_FROM), prefetch_factor=None)
     training = time.process_time() - started
