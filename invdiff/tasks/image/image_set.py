@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from invdiff.data import Dataset
 from invdiff.environments import Factor
+from invdiff.environments.clusters import SMALLEST_CLUSTER
 from invdiff.errors import InvdiffError, some_of
 from invdiff.hardware import seeded
 from invdiff.settings import MOST_ENVIRONMENTS
@@ -20,7 +21,6 @@ from invdiff.tasks.image.settings import ImageSettings
 
 IMAGES_PER_PROMPT = 10
 IMAGES_PER_VALUE = 5
-IMAGES_PER_ENVIRONMENT = 10
 MOST_PROMPTS = 200
 DEMO_SIDE = 16
 DEMO_ALIGNED_SHARE = 0.95
@@ -94,10 +94,10 @@ def read_image_set(settings: ImageSettings, columns: list[str]) -> ImageSet:
     listing = list_images(folder)
     captions = listing.captions(settings.caption_column)
     check_prompts(captions, folder)
-    if (settings.environment_count or 0) * IMAGES_PER_ENVIRONMENT > len(captions):
+    if (settings.environment_count or 0) * SMALLEST_CLUSTER > len(captions):
         raise InvdiffError(
             f"{len(captions)} images are too few for {settings.environment_count} environments: "
-            f"each needs {IMAGES_PER_ENVIRONMENT}."
+            f"each needs {SMALLEST_CLUSTER}."
         )
     factors = {name: column_factor(listing, name) for name in columns}
     paths = [folder / name for name in listing.file_names]

@@ -84,10 +84,11 @@ def by_domain(backtests: Mapping[str, xr.Dataset], names: list[str]) -> xr.Datas
     labels = first["domain"].where(first["size"].notnull(), -1)
     present = [number for number in range(len(names)) if (labels == number).any()]
     rows = [[pooled(scores, labels == number) for number in present] for scores in backtests.values()]
+    totals = [pooled(scores, labels >= 0) for scores in backtests.values()]
     result = xr.Dataset(coords={"model": list(backtests), "domain": [names[number] for number in present]})
     for key in TITLES:
         each = xr.DataArray([[cell[key] for cell in row] for row in rows], dims=("model", "domain"))
-        overall = xr.DataArray([pooled(scores, labels >= 0)[key] for scores in backtests.values()], dims="model")
+        overall = xr.DataArray([total[key] for total in totals], dims="model")
         worst = each.min("domain") if key == "coverage" else each.max("domain")
         result[key] = xr.concat([overall, each.mean("domain"), worst], "over").T
         result[f"{key}_by_domain"] = each

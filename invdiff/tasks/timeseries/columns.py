@@ -93,13 +93,12 @@ def find_roles(table: pd.DataFrame, reading: Reading, reserved: Sequence[str]) -
         )
     numeric = [name for name in free if name not in texts and name != series]
     named = list(filter(TARGET_NAME.fullmatch, numeric))
-    targets = (
-        [target]
-        if target
-        else named
-        if len(named) == 1
-        else [name for name in numeric if not holds_flags(table[name])] or numeric
-    )
+    if target:
+        targets = [target]
+    elif len(named) == 1:
+        targets = named
+    else:
+        targets = [name for name in numeric if not holds_flags(table[name])] or numeric
     if not targets or (len(targets) > 1 and series):
         raise InvdiffError(
             f"which column is to be forecast? Pass --target with one of: {some_of(numeric or list(table), 12)}"

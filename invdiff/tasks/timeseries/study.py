@@ -114,7 +114,8 @@ def run_study(
     if len(numbers) < 2:
         raise InvdiffError("A leave-one-out study needs two or more domains that can be forecast.")
     findings = findings + [f"{domains.names[one]} has no window to test on." for one in present if one not in numbers]
-    lengths = [times * Training(panel, domains, None, settings).settings.steps for times in LENGTHS]
+    usual_steps = Training(panel, domains, None, settings).settings.steps
+    lengths = [times * usual_steps for times in LENGTHS]
     with staged(folder, replace=overwrite, outdated=RUN_FILES) as scratch:
         log.info(" ".join(findings))
         parts: list[xr.Dataset] = []
