@@ -21,7 +21,7 @@ def leave_one_out(demand, backbone, seed, domain):
 
 
 def planted(demand, backbone, seed, regime):
-    """Fitting never sees which days are rare: it infers its environments. Each model's CRPS is given day by day."""
+    """Environments are inferred, though an announced regime's covariate marks its days. CRPS is given day by day."""
     covariates = ["event"] if REGIMES[regime][2] else []
     settings = SeriesSettings(backbone=backbone, data=None, test_from=TEST_FROM, seed=seed, covariates=covariates)
     panel = read_panel(plant(demand, regime, seed), settings, ["regime"])
