@@ -5,7 +5,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from benchmarks.planted import CLASSES
-from invdiff.hardware import in_batches, mixed_precision
+from invdiff.batches import in_batches
+from invdiff.hardware import mixed_precision
 from invdiff.metrics import bias_scores, frechet_distance, near_copy_rate
 from invdiff.trainer import Schedule, train
 

@@ -15,17 +15,17 @@ def read_idx(path, header):
     return torch.from_numpy(np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header).copy())
 
 
-def read_mnist_layout(folder):
-    images = read_idx(folder / "train-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28)
-    return images, read_idx(folder / "train-labels-idx1-ubyte.gz", 8).long()
+def read_mnist_layout(folder, split="train"):
+    images = read_idx(folder / f"{split}-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28)
+    return images, read_idx(folder / f"{split}-labels-idx1-ubyte.gz", 8).long()
 
 
-def read_class_archive(path):
+def read_class_archive(path, split=None):
     with tarfile.open(path) as archive:
         found = {
             member.name: np.array(Image.open(archive.extractfile(member)).convert("RGB"))
             for member in archive
-            if member.name.endswith(".jpg")
+            if member.name.endswith(".jpg") and split in (None, *Path(member.name).parts)
         }
     names = sorted(found)
     _, labels = np.unique([Path(name).parent.name for name in names], return_inverse=True)

@@ -1,8 +1,11 @@
 """A run, as the terminal shows it."""
 
+import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -21,7 +24,22 @@ def table_of(rows: Sequence[Sequence[str]], title: str) -> Table:
     return table
 
 
-def show_run(run: Any) -> None:
+def show_written(what: str, out: Path, as_json: bool, **counts: int) -> None:
+    from invdiff.processes import process_number
+
+    if process_number() == 0:
+        typer.echo(json.dumps({"out": str(out), **counts}) if as_json else f"Wrote {what} to {out}")
+
+
+def show_run(run: Any, as_json: bool) -> None:
+    from invdiff.processes import process_number
+
+    if process_number():
+        return
+    if as_json:
+        metrics = json.loads((run.path / "metrics.json").read_bytes())
+        typer.echo(json.dumps({"run": str(run.path), "findings": run.findings, "evaluation": metrics}, indent=2))
+        return
     # Prompts are the user's text, so nothing in them counts as markup.
     console = Console(markup=False, emoji=False, highlight=False)
     console.print("", *run.findings, "", sep="\n")

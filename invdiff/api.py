@@ -1,84 +1,181 @@
 """What the commands do, for Python. Options are checked before torch is imported."""
 
 import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from invdiff.errors import InvdiffError
-from invdiff.run_folder import StrPath, claim, read_manifest
-from invdiff.tasks.image.settings import ImageSettings
+from invdiff.run_folder import StrPath, read_manifest
+from invdiff.settings import Settings
+from invdiff.tasks.image.prompt_lists import read_prompts
+from invdiff.tasks.image.settings import ImageSettings, is_pretrained
+from invdiff.tasks.prompted import plugins
+from invdiff.tasks.table.settings import TableSettings
 from invdiff.tasks.timeseries.settings import NAMED_DATA, SeriesSettings
+from invdiff.tracking import tracked
+from invdiff.workspace import claim, working
 
-BACKBONES = {"image": ("mini",), "timeseries": ("timegrad", "horizon", "pytorch-ts")}
+if TYPE_CHECKING:
+    from invdiff.tasks.image.run import ImageRun
+
+BACKBONES = {"image": ("mini", "sd14"), "timeseries": ("timegrad", "horizon", "pytorch-ts"), "table": ()}
+# (folder, overwrite, train_guide) -> run
+Fitter = Callable[[Path, bool, bool], Any]
 
 
 def fit(
-    *, task: str, backbone: str, data: Any = None, out: StrPath | None = None, overwrite: bool = False, **settings: Any
+    *,
+    task: str,
+    backbone: "plugins.Backbone | StrPath",
+    data: Any = None,
+    out: StrPath | None = None,
+    overwrite: bool = False,
+    log_with: str | Sequence[str] = (),
+    **settings: Any,
 ) -> Any:
     """Find the environments in `data`, train a guide against them, and save the run in `out`.
 
-    It returns an `ImageRun`, a `SeriesRun`, or with `holdout_domain="all"` a `Study`.
+    It returns an `ImageRun`, a `PretrainedRun`, a `TableRun`, a `SeriesRun`, or with `holdout_domain="all"` a `Study`.
     """
-    return _start("fit", task, data, out, overwrite, settings | {"backbone": backbone})
+    return _start("fit", task, backbone, data, out, overwrite, log_with, settings)
 
 
 def audit(
-    *, task: str, backbone: str, data: Any = None, out: StrPath | None = None, overwrite: bool = False, **settings: Any
+    *,
+    task: str,
+    backbone: "plugins.Backbone | StrPath",
+    data: Any = None,
+    out: StrPath | None = None,
+    overwrite: bool = False,
+    log_with: str | Sequence[str] = (),
+    **settings: Any,
 ) -> Any:
     """As `fit`, but only find and report the environments."""
-    return _start("audit", task, data, out, overwrite, settings | {"backbone": backbone})
+    return _start("audit", task, backbone, data, out, overwrite, log_with, settings)
 
 
-def demo(*, out: StrPath | None = None, overwrite: bool = False, **settings: Any) -> Any:
+def demo(*, out: StrPath | None = None, overwrite: bool = False, **settings: Any) -> "ImageRun":
     """`fit` on MNIST digits with a planted background shortcut. Only evaluation sees the true backgrounds."""
-    return _start("demo", "image", None, out, overwrite, settings | {"backbone": "mini", "attributes": ["background"]})
+    return _start("demo", "image", "mini", None, out, overwrite, (), settings | {"attributes": ["background"]})
 
 
-def load(run: StrPath) -> Any:
-    folder = Path(run).expanduser()
+def load(run: StrPath, backbone: "plugins.Backbone | StrPath | None" = None) -> Any:
+    """`backbone` is a plug-in's class, or where a pretrained model is now."""
+    folder, chosen = Path(run).expanduser(), _located(backbone)
     task = read_manifest(folder).get("task")
-    if task == "timeseries":
+    if task in ("timeseries", "timeseries-study"):
         from invdiff.tasks.timeseries.run import SeriesRun
-
-        return SeriesRun.load(folder)
-    if task == "timeseries-study":
         from invdiff.tasks.timeseries.study import Study
 
-        return Study.load(folder)
+        if backbone is not None:
+            raise InvdiffError(f"{folder} holds its own model, and takes no backbone.")
+        return (SeriesRun if task == "timeseries" else Study).load(folder)
+    if task == "pretrained":
+        from invdiff.tasks.pretrained.run import PretrainedRun
+
+        return PretrainedRun.load(folder, chosen)
+    if task == "table":
+        from invdiff.tasks.table.run import TableRun
+
+        return TableRun.load(folder, chosen)
     from invdiff.tasks.image.run import ImageRun
 
-    return ImageRun.load(folder)
+    return ImageRun.load(folder, chosen)
+
+
+def detach(pipeline: Any) -> None:
+    """Take a run's guide off a diffusers pipeline, if one is on it."""
+    from invdiff.backbones.pretrained import attachment
+
+    attachment.detach(pipeline)
 
 
 def _absolute(path: Any) -> str | None:
     return str(Path(path).expanduser().resolve()) if isinstance(path, str | os.PathLike) else None
 
 
-def _start(command: str, task: str, data: Any, out: StrPath | None, overwrite: bool, options: dict[str, Any]) -> Any:
+def _located(backbone: Any) -> Any:
+    """A model's folder as an absolute path. A backbone's name wins over a folder of that name."""
+    if not isinstance(backbone, str | os.PathLike) or any(backbone in names for names in BACKBONES.values()):
+        return backbone
+    exists = backbone != "" and Path(backbone).expanduser().exists()
+    return _absolute(backbone) if exists and backbone not in plugins.installed() else os.fspath(backbone)
+
+
+def _check_backbone(task: str, backbone: Any) -> None:
     if task not in BACKBONES:
         raise InvdiffError(f"Unknown task '{task}'. The tasks are: {', '.join(BACKBONES)}.")
-    if options["backbone"] not in BACKBONES[task]:
-        known = ", ".join(BACKBONES[task])
-        raise InvdiffError(f"Unknown backbone '{options['backbone']}'. The {task} backbones are: {known}.")
-    start = _start_images if task == "image" else _start_series
-    return start(command, data, claim(out, command, overwrite), overwrite, options)
+    takes_plugins = task != "timeseries"
+    if isinstance(backbone, str):
+        if backbone in BACKBONES[task] or (task == "image" and is_pretrained(backbone)):
+            return
+    elif takes_plugins:
+        return
+    known = [*BACKBONES[task], *(plugins.installed() if takes_plugins else ())]
+    if backbone not in known:
+        listed = ", ".join([*known, *(["a hub id or a model's folder"] if task == "image" else [])])
+        raise InvdiffError(
+            f"Unknown backbone '{plugins.name_of(backbone)}'. The {task} backbones are: {listed or 'plug-ins, of which none is installed'}."
+        )
 
 
-def _start_images(command: str, data: Any, folder: Path, overwrite: bool, options: dict[str, Any]) -> Any:
-    settings = ImageSettings.parse(options | {"data": _absolute(data)})
-    if settings.data is None and command != "demo":
-        raise InvdiffError("mini trains on your images: give their folder with --data.")
-    if settings.data and folder.resolve().is_relative_to(settings.data):
+def _start(
+    name: str,
+    task: str,
+    backbone: Any,
+    data: Any,
+    out: StrPath | None,
+    overwrite: bool,
+    log_with: str | Sequence[str],
+    options: dict[str, Any],
+) -> Any:
+    backbone = _located(backbone)
+    _check_backbone(task, backbone)
+    options = options | {"backbone": plugins.name_of(backbone), "data": _absolute(data)}
+    if task != "timeseries" and str(options.get("environments")).lower().endswith(".csv"):
+        options["environments"] = _absolute(options["environments"])
+    settings, fitter = {"image": _images, "timeseries": _series, "table": _table}[task](name, backbone, data, options)
+    command = (name, task, settings.model_dump(exclude_unset=True))
+    folder = claim(out, name, overwrite, command)
+    if task == "image" and options["data"] and folder.resolve().is_relative_to(options["data"]):
         raise InvdiffError(f"The run folder {folder} would lie among the training images. Give an --out outside them.")
+    with working(folder, command), tracked([log_with] if isinstance(log_with, str) else log_with, folder):
+        return fitter(folder, overwrite, name != "audit")
+
+
+def _images(name: str, backbone: Any, data: Any, options: dict[str, Any]) -> tuple[Settings, Fitter]:
+    if data is not None and options["data"] is None:
+        raise InvdiffError("For images, data is the path of a folder.")
+    pretrained = is_pretrained(options["backbone"])
+    if options.get("prompts") is not None or (pretrained and data is None):
+        options["prompts"] = read_prompts(options.get("prompts"))
+    settings = ImageSettings.parse(options)
+    if not pretrained and data is None and name != "demo":
+        raise InvdiffError(f"{settings.backbone} trains on your images: give their folder with --data.")
+    if settings.data and not Path(settings.data).is_dir():
+        raise InvdiffError(f"{settings.data} is not a folder.")
+    if pretrained:
+        from invdiff.tasks.pretrained.fitting import fit_pretrained
+
+        return settings, partial(fit_pretrained, settings)
     from invdiff.tasks.image.fitting import fit_images
 
-    return fit_images(settings, folder, overwrite, train_guide=command != "audit")
+    return settings, partial(fit_images, backbone, settings)
 
 
-def _start_series(command: str, data: Any, folder: Path, overwrite: bool, options: dict[str, Any]) -> Any:
+def _series(name: str, backbone: Any, data: Any, options: dict[str, Any]) -> tuple[Settings, Fitter]:
     data = "sample" if data is None else data
-    name = data if isinstance(data, str) and data in NAMED_DATA else _absolute(data)
-    settings = SeriesSettings.parse(options | {"data": name, "weights": _absolute(options.get("weights"))})
+    source = data if isinstance(data, str) and data in NAMED_DATA else options["data"]
+    settings = SeriesSettings.parse(options | {"data": source, "weights": _absolute(options.get("weights"))})
     from invdiff.tasks.timeseries.fitting import fit_series
 
-    return fit_series(data, settings, folder, overwrite, train_guide=command != "audit")
+    return settings, partial(fit_series, data, settings)
+
+
+def _table(name: str, backbone: Any, data: Any, options: dict[str, Any]) -> tuple[Settings, Fitter]:
+    settings = TableSettings.parse(options)
+    from invdiff.tasks.table.fitting import fit_table
+
+    return settings, partial(fit_table, data, backbone, settings)

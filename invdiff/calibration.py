@@ -8,11 +8,10 @@ from torch.nn import functional as F
 
 from invdiff.classifier import Classifier
 from invdiff.data import cross_table
-from invdiff.guidance import Guidance
+from invdiff.guidance import Guidance, GuideConfig
 from invdiff.metrics import bias_scores
 from invdiff.sampling import Sampler
 
-TRIAL_SAMPLES = 1000
 STRONGER_DELTAS = (1.1, 1.25, 1.5)
 # With this share of samples in the environment asked for, there is nothing left to correct.
 OBEDIENT = 0.95
@@ -27,13 +26,13 @@ class Trial:
     prompts: Tensor
     seen_prompts: Tensor
     seen_environments: Tensor
-    counts: list[int]
+    config: GuideConfig
 
     @classmethod
-    def run(cls, sampler: Sampler, judge: Classifier, seed: int) -> "Trial":
-        prompts = sampler.each_prompt(max(20, TRIAL_SAMPLES // len(sampler.bank)))
-        seen = judge.label(judge.features(sampler.sample(prompts, seed)))
-        return cls(prompts, seen[:, 0], seen[:, 1:], judge.class_counts[1:])
+    def run(cls, sampler: Sampler, judge: Classifier, config: GuideConfig, seed: int) -> "Trial":
+        prompts = sampler.trial_prompts(sampler.base.budget.trial_samples, config.kept)
+        seen = judge.label(judge.features(sampler.base.perceive(sampler.sample(prompts, seed))))
+        return cls(prompts, seen[:, 0], seen[:, 1:], config)
 
     @property
     def fidelity(self) -> float:
@@ -41,27 +40,26 @@ class Trial:
 
     @property
     def imbalance(self) -> float:
-        factors = zip(self.seen_environments.T, self.counts, strict=True)
-        return float(torch.stack([bias_scores(self.prompts, seen, count) for seen, count in factors]).mean())
+        factors = zip(self.seen_environments.T, self.config.environment_counts, strict=True)
+        scores = [bias_scores(self.prompts, seen, count, self.config.wanted) for seen, count in factors]
+        return float(torch.stack(scores).mean())
 
 
-def corrected_shares(confusion: Tensor) -> Tensor:
-    """What to ask for so that an even mix comes out, given counts [asked, seen] for one prompt."""
-    count = len(confusion)
-    outcomes = F.normalize(confusion + torch.eye(count), p=1, dim=1)
-    shares = torch.full((count,), 1 / count)
+def corrected_shares(confusion: Tensor, target: Tensor) -> Tensor:
+    """What to ask for so that the mix `target` comes out, given counts [asked, seen] for one prompt."""
+    outcomes = F.normalize(confusion + torch.eye(len(confusion)), p=1, dim=1)
+    shares = target
     for _ in range(50):
         # Richardson-Lucy steps. The floor keeps a mistaken judge from shutting an environment out.
-        shares = F.normalize(
-            (shares * (outcomes @ (1 / (shares @ outcomes))) / count).clamp(min=0.2 / count), p=1, dim=0
-        )
+        step = outcomes @ (target / (shares @ outcomes).clamp(min=1e-9))
+        shares = F.normalize((shares * step).clamp(min=0.2 * target), p=1, dim=0)
     return shares
 
 
 def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int, tune_delta: bool) -> None:
     """Set `guidance`'s Δ and shares, and widen its band if that helps. `sampler` must sample through it."""
     config = guidance.config
-    trial = Trial.run(sampler, judge, seed)
+    trial = Trial.run(sampler, judge, config, seed)
     asked = guidance.draw_environments(trial.prompts, seed)
 
     def obedience(one: Trial) -> float:
@@ -71,7 +69,7 @@ def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int
         nonlocal trial
         before = getattr(config, setting)
         setattr(config, setting, value)
-        new = Trial.run(sampler, judge, seed)
+        new = Trial.run(sampler, judge, config, seed)
         if obedience(new) + new.fidelity < obedience(trial) + trial.fidelity + LEAST_GAIN:
             setattr(config, setting, before)
             return False
@@ -85,11 +83,10 @@ def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int
         if obedience(trial) >= OBEDIENT or not adopt("delta", delta):
             break
 
-    for factor, count in enumerate(trial.counts):
+    for factor, count in enumerate(config.environment_counts):
         for prompt in trial.prompts.unique():
             wanted, seen = (labels[trial.prompts == prompt, factor] for labels in (asked, trial.seen_environments))
             if (wanted == seen).float().mean() < OBEDIENT:
                 confusion = cross_table(wanted, seen, count).float()
-                config.shares[factor][prompt] = corrected_shares(
-                    F.pad(confusion, (0, 0, 0, count - len(confusion)))
-                ).tolist()
+                confusion = F.pad(confusion, (0, 0, 0, count - len(confusion)))
+                config.shares[factor][prompt] = corrected_shares(confusion, torch.tensor(config.target(count))).tolist()

@@ -3,16 +3,15 @@
 import torch
 from torch import Tensor
 
+from invdiff.batches import in_batches
 from invdiff.calibration import Trial
 from invdiff.classifier import Classifier
 from invdiff.data import Dataset
 from invdiff.guidance import Guidance
-from invdiff.hardware import in_batches
 from invdiff.objective import denoising_losses
 from invdiff.rebalancing import even_weights
 
 BANDS = 10
-ROWS_PER_BAND = 512
 LEAST_LOSS_GAIN = 0.005
 FIDELITY_TOLERANCE = 0.05
 
@@ -26,10 +25,10 @@ def loss_gains(guidance: Guidance, held: Dataset, labels: Tensor) -> Tensor:
         predictors = (base.predict, lambda *inputs: guidance.predict(*inputs, environments))  # type: ignore[call-arg]
         return torch.stack([denoising_losses(base, one, clean, conditions, level, noise) for one in predictors], dim=1)
 
-    rows = torch.multinomial(even_weights(held.prompts, labels), BANDS * ROWS_PER_BAND, replacement=True)
+    rows = torch.multinomial(even_weights(held.prompts, labels), BANDS * base.budget.band_rows, replacement=True)
     levels = torch.arange(1, len(rows) + 1) / len(rows)
     losses = in_batches(both_losses, base.device, held.samples[rows], held.conditions[rows], labels[rows], levels)
-    before, after = losses.view(BANDS, ROWS_PER_BAND, 2).mean(1).T
+    before, after = losses.view(BANDS, -1, 2).mean(1).T
     return 1 - after / before
 
 
@@ -42,7 +41,7 @@ def harm(before: Trial, after: Trial, judge: Classifier, held: Dataset, labels: 
     """Why the guide should not be used, if there is a reason."""
     if after.imbalance >= before.imbalance:
         return f"its samples were no better balanced ({before.imbalance:.2f} before, {after.imbalance:.2f} after)"
-    recognised = (judge.label(judge.features(held.samples))[:, 0] == held.prompts).float()
+    recognised = (judge.label(judge.features(held.perceived))[:, 0] == held.prompts).float()
     evenly = float(even_weights(held.prompts, labels) @ recognised)
     # The judge learnt from biased data too. Real samples show how much of a fall is the judge's own.
     expected = before.fidelity * min(1.0, evenly / max(float(recognised.mean()), 1e-6))

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from invdiff.batches import in_batches
 from invdiff.denoiser import Denoiser
-from invdiff.hardware import in_batches, mixed_precision
+from invdiff.hardware import mixed_precision
+from invdiff.journal import note
 from invdiff.rebalancing import Rebalanced
 from invdiff.trainer import Schedule, train
 
@@ -31,7 +33,7 @@ class Classifier(nn.Module):
         return self.heads(features.float()).split(self.class_counts, dim=1)
 
     def features(self, samples: Tensor) -> Tensor:
-        return in_batches(self.trunk, self.heads.weight.device, samples)
+        return in_batches(self.trunk, self.heads.weight.device, samples, shared=True)
 
     def logits(self, features: Tensor) -> Sequence[Tensor]:
         return in_batches(self.heads, self.heads.weight.device, features).split(self.class_counts, dim=1)
@@ -64,6 +66,7 @@ def train_classifier(
 ) -> Classifier:
     """A classifier of each column of `truths` [N, heads], with `counts` classes each."""
     classifier = Classifier(denoiser, inputs.shape[1:], counts)
+    note(truths)
 
     def loss_of(rows: Tensor) -> Tensor:
         heads = classifier(inputs[rows].to(denoiser.device))
@@ -76,4 +79,4 @@ def train_classifier(
 def train_judge(denoiser: Denoiser, draws: Rebalanced, counts: Sequence[int]) -> Classifier:
     """A classifier of the prompt, then of each factor's environment."""
     truths = torch.column_stack([draws.data.prompts, draws.labels])
-    return train_classifier(denoiser, draws.data.samples, truths, counts, draws.weights)
+    return train_classifier(denoiser, draws.data.perceived, truths, counts, draws.weights)

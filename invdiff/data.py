@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from invdiff.storage import take
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -17,12 +19,21 @@ class Dataset:
     samples: Tensor
     conditions: Tensor
     prompts: Tensor
+    percepts: Tensor | None = None
+    """The backbone's `perceive` of each sample, where that is costly."""
+    bank: Tensor | None = None
+    """The condition that stands for each prompt. Unset, it is that of the prompt's first sample."""
 
     def __len__(self) -> int:
         return len(self.prompts)
 
     def __getitem__(self, rows: Tensor | slice) -> "Dataset":
-        return Dataset(self.samples[rows], self.conditions[rows], self.prompts[rows])
+        percepts = None if self.percepts is None else take(self.percepts, rows)
+        return Dataset(take(self.samples, rows), self.conditions[rows], self.prompts[rows], percepts)
+
+    @property
+    def perceived(self) -> Tensor:
+        return self.samples if self.percepts is None else self.percepts
 
     @property
     def prompt_count(self) -> int:
@@ -30,6 +41,8 @@ class Dataset:
 
     def condition_bank(self) -> Tensor:
         """One condition for each prompt, [prompt_count, ...]."""
+        if self.bank is not None:
+            return self.bank
         rows = torch.arange(len(self))
         first = rows.new_zeros(self.prompt_count)
         return self.conditions[first.scatter_reduce(0, self.prompts, rows, "amin", include_self=False)]

@@ -2,15 +2,34 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from invdiff.batches import INFERENCE_BATCH
 from invdiff.hardware import mixed_precision
+from invdiff.trainer import Schedule
 
 # (samples [B, ...], their environments [B], wanted environments [B]) -> samples [B, ...]
 Translator = Callable[[Tensor, Tensor, Tensor], Tensor]
+Network = Literal["base", "copy", "guide", "lora"]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How much the method asks of a model. The defaults suit one that takes milliseconds a sample."""
+
+    batch_size: int = 64
+    sampling_batch: int = INFERENCE_BATCH
+    trial_samples: int = 1000
+    """Generated for each look that calibration takes. Evaluation takes twice as many."""
+    most_trial_prompts: int = 200
+    band_rows: int = 512
+    """Held-out draws in each band of noise."""
+    profile_levels: tuple[float, ...] = (0.95, 0.7)
+    """The noise levels at which the grouper reads loss profiles."""
 
 
 class Guide(nn.Module):
@@ -18,6 +37,9 @@ class Guide(nn.Module):
 
     `encoder` is Φ. It takes conditions [B, ...] and environment codes [B, code_size].
     """
+
+    reads_base = False
+    """Whether the base's prediction is joined to x_t, along dimension 1."""
 
     def __init__(self, encoder: nn.Module, body: nn.Module) -> None:
         super().__init__()
@@ -27,6 +49,13 @@ class Guide(nn.Module):
     def forward(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
         with mixed_precision(noisy.device):
             return self.body(noisy, level, self.encoder(conditions, codes)).float()
+
+    def unfreeze(self) -> None:
+        self.requires_grad_(True)
+
+    def own_state(self) -> dict[str, Tensor]:
+        """The weights that are not the base's."""
+        return self.state_dict()
 
 
 class Denoiser(nn.Module, ABC):
@@ -40,6 +69,7 @@ class Denoiser(nn.Module, ABC):
     """The peak rate at which this backbone is trained."""
     guide_pace: float = 1.0
     """Its guides' rate, as a share of that."""
+    budget: Budget = Budget()
 
     @abstractmethod
     def add_noise(self, clean: Tensor, noise: Tensor, level: Tensor) -> Tensor:
@@ -65,6 +95,14 @@ class Denoiser(nn.Module, ABC):
     def build_copy(self, code_size: int) -> Guide:
         """A guide that shares no weights with the model, and whose output starts equal to `predict`'s."""
 
+    def build_lora(self, rank: int, code_size: int) -> Guide:
+        """As `build_copy`, but only low-rank changes to the model's weights are trained."""
+        raise NotImplementedError
+
+    def schedule(self, steps: int, network: Network) -> Schedule:
+        pace = 1.0 if network == "base" else self.guide_pace
+        return Schedule(steps, self.learning_rate * pace, self.budget.batch_size)
+
     def loss(self, prediction: Tensor, target: Tensor, conditions: Tensor) -> Tensor:
         """Each sample's loss [B]. A backbone whose samples have gaps leaves them out here."""
         return (prediction - target).square().flatten(1).mean(1)
@@ -77,8 +115,16 @@ class Denoiser(nn.Module, ABC):
         """Keyword arguments for the scheduler's `step`."""
         return {}
 
+    def for_scheduler(self, prediction: Tensor, level: Tensor) -> Tensor:
+        """A prediction as the scheduler takes it."""
+        return prediction
+
+    def perceive(self, clean: Tensor) -> Tensor:
+        """What `summarise` and the classifiers are shown of samples on the CPU."""
+        return clean
+
     def summarise(self, clean: Tensor) -> dict[str, Tensor]:
-        """Named descriptions [B, D] of samples on the CPU, each a view in which `auto` looks for environments.
+        """Named descriptions [B, D] of perceived samples, each a view in which `auto` looks for environments.
 
         The best ones see one aspect of style and little of the content.
         """
@@ -89,7 +135,7 @@ class Denoiser(nn.Module, ABC):
         return conditions.flatten(1)
 
     def build_features(self, shape: torch.Size, width: int) -> nn.Module:
-        """An untrained classifier trunk, from samples [B, *shape] to features [B, width]."""
+        """An untrained classifier trunk, from perceived samples [B, *shape] to features [B, width]."""
         return nn.Sequential(
             nn.Flatten(), nn.Linear(shape.numel(), width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
         )

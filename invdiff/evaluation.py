@@ -1,6 +1,6 @@
 """Before and after: what a run's samples look like to judges that took no part in fitting."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 from torch import Tensor
@@ -12,8 +12,6 @@ from invdiff.hardware import seeded
 from invdiff.metrics import bias_floor, bias_scores, frechet_distance, near_copy_rate
 from invdiff.rebalancing import even_weights, rebalance
 from invdiff.sampling import Sampler
-
-DEFAULT_SAMPLES = 2000
 
 
 class Metric(BaseModel):
@@ -29,6 +27,8 @@ class Metric(BaseModel):
 class Evaluation(BaseModel):
     samples_per_prompt: int
     guidance_scale: float
+    prompts: list[int] | None = None
+    """The numbers of the prompts measured, which the figures by prompt follow."""
     metrics: dict[str, Metric]
 
     def rows(self) -> list[list[str]]:
@@ -40,60 +40,89 @@ class Evaluation(BaseModel):
         return rows
 
 
-def mix_metric(title: str, prompts: Tensor, before: Tensor, after: Tensor, count: int) -> Metric:
-    before, after = (bias_scores(prompts, seen, count) for seen in (before, after))
+def mix_metric(
+    title: str, prompts: Sequence[Tensor], seen: Sequence[Tensor], count: int, wanted: list[float] | None = None
+) -> Metric:
+    """From the prompts [N] asked for and the values [N] seen, before and after."""
+    before, after = (bias_scores(*pair, count, wanted) for pair in zip(prompts, seen, strict=True))
     return Metric(
-        title=title,
+        title=f"{title} (0 is {'as requested' if wanted else 'even'})",
         before=float(before.mean()),
         after=float(after.mean()),
-        floor=bias_floor(len(prompts) // len(before), count),
+        floor=None if wanted else bias_floor(len(prompts[1]) // len(after), count),
         before_by_prompt=before.tolist(),
         after_by_prompt=after.tolist(),
     )
 
 
+def draw(sampler: Sampler, prompts: Tensor, seed: int) -> Dataset:
+    # A seed that neither fitting nor calibration used.
+    samples = sampler.sample(prompts, seed + 10)
+    return Dataset(samples, sampler.bank[prompts], prompts, sampler.base.perceive(samples))
+
+
+def before_and_after(sampler: Sampler, seed: int, per_prompt: int | None = None) -> list[Dataset]:
+    """Samples without and with the guide, from the same noise. `seed` is the one that the run was fitted with."""
+    kept = sampler.guidance.config.kept if sampler.guidance else ()
+    prompts = sampler.trial_prompts(2 * sampler.base.budget.trial_samples, kept, per_prompt)
+    before = draw(sampler.unguided(), prompts, seed)
+    return [before, draw(sampler, prompts, seed) if sampler.guidance else before]
+
+
 def evaluate(
     sampler: Sampler,
+    drawn: Sequence[Dataset],
     data: Dataset,
     found: Sequence[Factor],
     attributes: Sequence[Factor],
     seed: int,
-    per_prompt: int | None = None,
 ) -> Evaluation:
-    """`attributes` are true labels, if there are any. `seed` is the one that the run was fitted with."""
-    per_prompt = per_prompt or max(20, DEFAULT_SAMPLES // data.prompt_count)
-    prompts = sampler.each_prompt(per_prompt)
-    # Seeds that neither fitting nor calibration used.
-    before = sampler.unguided().sample(prompts, seed + 10)
-    after = sampler.sample(prompts, seed + 10) if sampler.guidance else before
-    metrics = {}
+    """`drawn` is from `before_and_after`. `attributes` are true labels, if there are any."""
+    prompts, metrics = [one.prompts for one in drawn], {}
+    wanted = sampler.guidance.config.wanted if sampler.guidance else None
 
     def judged(factors: Sequence[Factor]) -> tuple[Classifier, list[Tensor]]:
         with seeded(seed + 11):
             counts = [data.prompt_count, *(len(factor.names) for factor in factors)]
             draws = rebalance(sampler.base, data, labels_of(factors, len(data)), JUDGE_SCHEDULE.draws)
             judge = train_judge(sampler.base, draws, counts)
-        return judge, [judge.label(judge.features(samples)) for samples in (before, after)]
+        return judge, [judge.label(judge.features(one.perceived)) for one in drawn]
 
     judge, seen = judged(found)
     for head, factor in enumerate(found, start=1):
         key = "environment_balance" + (f"_{head}" if head > 1 else "")
-        title = f"Balance over environments{f' {head}' if len(found) > 1 else ''} (0 is even)"
-        metrics[key] = mix_metric(title, prompts, seen[0][:, head], seen[1][:, head], len(factor.names))
+        title = f"Balance over environments{f' {head}' if len(found) > 1 else ''}"
+        metrics[key] = mix_metric(title, prompts, [one[:, head] for one in seen], len(factor.names), wanted)
     for factor in attributes:
         judge, seen = judged([factor])
-        title = f"Bias in {factor.source} (0 is even)"
-        metrics[f"bias_{factor.source}"] = mix_metric(title, prompts, seen[0][:, 1], seen[1][:, 1], len(factor.names))
+        values = [one[:, 1] for one in seen]
+        metrics[f"bias_{factor.source}"] = mix_metric(f"Bias in {factor.source}", prompts, values, len(factor.names))
 
-    real = judge.features(data.samples)
+    real = judge.features(data.perceived)
     weights = even_weights(data.prompts, labels_of(attributes or found, len(data)))
     training = data.samples[~hold_out(data.prompts, seed)]
-    figures = {
-        ("prompt_fidelity", "Prompt fidelity"): [float((one[:, 0] == prompts).float().mean()) for one in seen],
-        ("frechet_distance", "Fréchet distance to evenly drawn data"): [
-            frechet_distance(judge.features(samples), real, weights) for samples in (before, after)
-        ],
-        ("near_copies", "Near-copies of training samples"): [near_copy_rate(one, training) for one in (before, after)],
-    }
-    metrics |= {key: Metric(title=title, before=pair[0], after=pair[1]) for (key, title), pair in figures.items()}
-    return Evaluation(samples_per_prompt=per_prompt, guidance_scale=sampler.guidance_scale, metrics=metrics)
+    metrics |= paired(
+        {
+            ("prompt_fidelity", "Prompt fidelity"): [
+                float((one[:, 0] == asked).float().mean()) for one, asked in zip(seen, prompts, strict=True)
+            ],
+            ("frechet_distance", "Fréchet distance to evenly drawn data"): [
+                frechet_distance(judge.features(one.perceived), real, weights) for one in drawn
+            ],
+            ("near_copies", "Near-copies of training samples"): [
+                near_copy_rate(one.samples, training) for one in drawn
+            ],
+        }
+    )
+    measured, sizes = prompts[1].unique(return_counts=True)
+    return Evaluation(
+        samples_per_prompt=int(sizes.max()),
+        guidance_scale=sampler.guidance_scale,
+        prompts=measured.tolist(),
+        metrics=metrics,
+    )
+
+
+def paired(figures: Mapping[tuple[str, str], Sequence[float]]) -> dict[str, Metric]:
+    """Metrics from (key, title): (before, after)."""
+    return {key: Metric(title=title, before=pair[0], after=pair[1]) for (key, title), pair in figures.items()}

@@ -1,70 +1,102 @@
 """A guide over a frozen base: ε_θ − Δ·G(x_t, Φ(y, e), t)."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn import functional as F
 
-from invdiff.denoiser import Denoiser
+from invdiff.denoiser import Denoiser, Guide, Network
 from invdiff.settings import Validated
 
 
 class GuideConfig(Validated):
     size: float | None = Field(gt=0, le=4)
     """G's width against the base's. With None, G is the base minus a trained copy of it."""
+    rank: int | None = Field(None, ge=1)
+    """With a rank, that copy is a LoRA."""
     delta: float
     lowest_level: float = 0.0
     """G acts above this noise level."""
     shares: list[list[list[float]]] = Field(default_factory=list)
     """[factor][prompt][environment]: how often sampling asks G for each environment."""
+    wanted: list[float] | None = None
+    """The mix that should come out, if there is one factor and it is not to be even."""
+    kept: list[int] = Field(default_factory=list)
+    """Prompts that keep the mix they have in the data."""
+
+    @property
+    def network(self) -> Network:
+        return "lora" if self.rank else "copy" if self.size is None else "guide"
 
     @property
     def environment_counts(self) -> list[int]:
         return [len(factor[0]) for factor in self.shares]
 
+    def target(self, count: int) -> list[float]:
+        return self.wanted or [1 / count] * count
 
-def even_shares(prompt_count: int, environment_counts: list[int]) -> list[list[list[float]]]:
-    return [[[1 / count] * count for _ in range(prompt_count)] for count in environment_counts]
+    def shares_of(self, prompts: Sequence[int | None]) -> list[list[list[float]]]:
+        """`shares` for other prompts, where None is one that the guide was not calibrated on."""
+        return [
+            [self.target(len(factor[0])) if prompt is None else factor[prompt] for prompt in prompts]
+            for factor in self.shares
+        ]
+
+    def codes(self, environments: Tensor) -> Tensor:
+        """One-hot codes [B, code_size], from environments [B, factors]."""
+        parts = [
+            environments[:, index, None] == torch.arange(count, device=environments.device)
+            for index, count in enumerate(self.environment_counts)
+        ]
+        return torch.cat([environments[:, :0], *parts], dim=1).float()
+
+    def combine(self, level: Tensor, from_base: Callable[[], Tensor], from_guide: Callable[[], Tensor]) -> Tensor:
+        """ε_θ − Δ·G. It asks only for the outputs that it needs. `level` must broadcast against them."""
+        strength = self.delta * (level > self.lowest_level)
+        if not strength.any():
+            return from_base()
+        output = from_guide()
+        if self.size is None and (strength == 1).all():
+            return output  # The base cancels out, which halves the cost.
+        with torch.no_grad():
+            prediction = from_base()
+        return prediction - strength * (prediction - output if self.size is None else output)
+
+    def build(self, base: Denoiser) -> Guide:
+        code_size = sum(self.environment_counts)
+        if self.rank:
+            return base.build_lora(self.rank, code_size)
+        return base.build_copy(code_size) if self.size is None else base.build_guide(self.size, code_size)
 
 
 class Guidance:
     def __init__(self, base: Denoiser, config: GuideConfig) -> None:
         self.base = base
         self.config = config
-        code_size = sum(config.environment_counts)
-        guide = base.build_copy(code_size) if config.size is None else base.build_guide(config.size, code_size)
-        self.guide = guide.to(base.device).eval()
+        self.guide = config.build(base).to(base.device).eval()
 
-    def at_strength(self, delta: float) -> "Guidance":
-        """The same guide under another Δ."""
+    def adjusted(self, **changes: object) -> "Guidance":
+        """The same guide under other settings."""
         other = copy.copy(self)
-        other.config = self.config.model_copy(update={"delta": delta})
+        other.config = self.config.model_copy(update=changes)
         return other
 
     def predict(self, noisy: Tensor, level: Tensor, conditions: Tensor, environments: Tensor) -> Tensor:
         """The guided prediction, for environments [B, factors]."""
-        parts = [F.one_hot(environments[:, index], count) for index, count in enumerate(self.config.environment_counts)]
-        codes = torch.cat([noisy.new_zeros(len(noisy), 0), *parts], dim=1)
-        return self.combine(
-            level.view(-1, *[1] * (noisy.ndim - 1)),
-            lambda: self.base.predict(noisy, level, conditions),
-            lambda: self.guide(noisy, level, conditions, codes),
-        )
 
-    def combine(self, level: Tensor, from_base: Callable[[], Tensor], from_guide: Callable[[], Tensor]) -> Tensor:
-        """ε_θ − Δ·G. It asks only for the outputs that it needs. `level` must broadcast against them."""
-        strength = self.config.delta * (level > self.config.lowest_level)
-        if not strength.any():
-            return from_base()
-        output = from_guide()
-        if self.config.size is None and (strength == 1).all():
-            return output  # The base cancels out, which halves the cost.
-        with torch.no_grad():
-            prediction = from_base()
-        return prediction - strength * (prediction - output if self.config.size is None else output)
+        @cache
+        @torch.no_grad()
+        def from_base() -> Tensor:
+            return self.base.predict(noisy, level, conditions)
+
+        def from_guide() -> Tensor:
+            seen = torch.cat([noisy, from_base()], dim=1) if self.guide.reads_base else noisy
+            return self.guide(seen, level, conditions, self.config.codes(environments))
+
+        return self.config.combine(level.view(-1, *[1] * (noisy.ndim - 1)), from_base, from_guide)
 
     def draw_environments(self, prompts: Tensor, seed: int) -> Tensor:
         """Environments [N, factors], in random order, whose counts for each prompt match its shares."""

@@ -1,7 +1,7 @@
 """From a base model, its data and environments to a guide, by each recipe."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,18 +9,19 @@ from torch.nn import functional as F
 
 from invdiff.calibration import Trial, calibrate
 from invdiff.checks import harm, loss_gains, lowest_useful_level
-from invdiff.classifier import train_judge
-from invdiff.data import Dataset, combine, hold_out
+from invdiff.classifier import Classifier, train_judge
+from invdiff.data import Dataset, combine, cross_table, hold_out
 from invdiff.denoiser import Denoiser
 from invdiff.environments import Environments, labels_of
 from invdiff.errors import InvdiffError
-from invdiff.guidance import Guidance, GuideConfig, even_shares
+from invdiff.guidance import Guidance, GuideConfig
 from invdiff.hardware import seeded
+from invdiff.journal import note
 from invdiff.objective import paper_risk, released_risk, training_losses
 from invdiff.rebalancing import Rebalanced, rebalance
 from invdiff.sampling import Sampler
 from invdiff.settings import Settings
-from invdiff.trainer import Schedule, train
+from invdiff.trainer import train
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Outcome:
 
     sampler: Sampler
     refusal: str | None = None
+    judge: Classifier | None = None
+    """The classifier that calibrated the guide."""
 
 
 def train_base(denoiser: Denoiser, data: Dataset, steps: int, seed: int) -> None:
@@ -37,7 +40,7 @@ def train_base(denoiser: Denoiser, data: Dataset, steps: int, seed: int) -> None
         return training_losses(denoiser, denoiser.predict, clean, conditions).mean()
 
     with seeded(seed):
-        train(denoiser, loss_of, torch.ones(len(data)), Schedule(steps, denoiser.learning_rate), "Training the base")
+        train(denoiser, loss_of, torch.ones(len(data)), denoiser.schedule(steps, "base"), "Training the base")
 
 
 def pretrain(denoiser: Denoiser, data: Dataset, steps: int, seed: int) -> None:
@@ -49,7 +52,8 @@ def train_guide(
     base: Denoiser, config: GuideConfig, draws: Rebalanced, membership: Tensor, settings: Settings
 ) -> Guidance:
     guidance = Guidance(base, config)
-    guidance.guide.requires_grad_(True)
+    guidance.guide.unfreeze()
+    note(config, draws.labels, membership)
     if settings.recipe == "released":
         guidance.guide.encoder.requires_grad_(False)
     risk = released_risk if settings.recipe == "released" else paper_risk
@@ -57,16 +61,10 @@ def train_guide(
     def loss_of(rows: Tensor) -> Tensor:
         columns = (draws.data.samples, draws.data.conditions, draws.labels, membership)
         clean, conditions, environments, members = (column[rows].to(base.device) for column in columns)
-        losses = training_losses(base, partial(guidance.predict, environments=environments), clean, conditions)
+        losses = training_losses(base, guidance.predict, clean, conditions, environments)
         return risk(losses, members, settings.training_penalty)
 
-    train(
-        guidance.guide,
-        loss_of,
-        draws.weights,
-        Schedule(settings.steps, base.learning_rate * base.guide_pace),
-        "Training the guide",
-    )
+    train(guidance.guide, loss_of, draws.weights, base.schedule(settings.steps, config.network), "Training the guide")
     return guidance
 
 
@@ -74,14 +72,35 @@ def base_sampler(base: Denoiser, data: Dataset, settings: Settings) -> Sampler:
     return Sampler(base, data.samples.shape[1:], data.condition_bank(), settings.guidance_scale)
 
 
-def debias(base: Denoiser, data: Dataset, environments: Environments, settings: Settings) -> Outcome:
-    """Train a guide for `base`, which must be in eval mode and is not changed."""
+def starting_shares(config: GuideConfig, prompts: Tensor, labels: Tensor, count: int) -> list[list[float]]:
+    observed = F.normalize(cross_table(prompts, labels, count).float(), p=1, dim=1).tolist()
+    return [mix if prompt in config.kept else list(config.target(count)) for prompt, mix in enumerate(observed)]
+
+
+def in_proportion(draws: Rebalanced, config: GuideConfig) -> Rebalanced:
+    """Even draws, bent to the shares. An exported LoRA takes no environment, so it must learn the mix itself."""
+    ratios = [
+        torch.tensor(factor)[draws.data.prompts, one] for factor, one in zip(config.shares, draws.labels.T, strict=True)
+    ]
+    return replace(draws, weights=draws.weights * torch.stack(ratios).prod(0))
+
+
+def debias(
+    base: Denoiser,
+    data: Dataset,
+    environments: Environments,
+    settings: Settings,
+    wanted: list[float] | None = None,
+    kept: Sequence[int] = (),
+) -> Outcome:
+    """Train a guide for `base`, which must be in eval mode and is not changed. `GuideConfig` explains the rest."""
     sampler = base_sampler(base, data, settings)
     if environments.objection:
         return Outcome(sampler, f"No shortcut found: {environments.objection}.")
     held = hold_out(data.prompts, settings.seed)
     labels = labels_of(environments.factors, len(data))
-    config = GuideConfig(size=settings.training_guide_size, delta=settings.training_delta)
+    size, delta = settings.training_guide_size, settings.training_delta
+    config = GuideConfig(size=size, rank=settings.lora_rank, delta=delta, wanted=wanted, kept=list(kept))
 
     with seeded(settings.seed):
         if settings.recipe != "auto":
@@ -92,10 +111,12 @@ def debias(base: Denoiser, data: Dataset, environments: Environments, settings: 
         if not held.any():
             raise InvdiffError("The auto recipe needs a prompt with 10 or more samples, to hold some out.")
         counts = [len(factor.names) for factor in environments.factors]
-        config.shares = even_shares(data.prompt_count, counts)
-        draws = rebalance(base, data[~held], labels[~held], Schedule(settings.steps, base.learning_rate).draws)
+        config.shares = [starting_shares(config, data.prompts, *one) for one in zip(labels.T, counts, strict=True)]
+        draws = rebalance(base, data[~held], labels[~held], base.schedule(settings.steps, config.network).draws)
         membership = F.one_hot(combine(draws.labels)).float()
-        guidance = train_guide(base, config, draws, membership, settings)
+        guidance = train_guide(
+            base, config, in_proportion(draws, config) if config.rank else draws, membership, settings
+        )
         guided = replace(sampler, guidance=guidance)
 
         lowest = lowest_useful_level(loss_gains(guidance, data[held], labels[held]))
@@ -111,6 +132,6 @@ def debias(base: Denoiser, data: Dataset, environments: Environments, settings: 
             settings.seed + 1,
             tune_delta=settings.delta is None and not settings.full,
         )
-        before, after = (Trial.run(one, judge, settings.seed + 2) for one in (sampler, guided))
+        before, after = (Trial.run(one, judge, config, settings.seed + 2) for one in (sampler, guided))
         reason = harm(before, after, judge, data[held], labels[held])
-        return Outcome(sampler, f"The guide was discarded: {reason}.") if reason else Outcome(guided)
+        return Outcome(sampler, f"The guide was discarded: {reason}.") if reason else Outcome(guided, judge=judge)

@@ -1,23 +1,26 @@
 """Metrics, as pure functions of labels and features."""
 
+from collections.abc import Sequence
+
 import torch
 from scipy.stats import binom
 from torch import Tensor
 from torch.nn import functional as F
 
+from invdiff.batches import INFERENCE_BATCH
 from invdiff.data import cross_table
-from invdiff.hardware import INFERENCE_BATCH
 
 # Yoon et al.'s test for memorisation: this much closer to one training sample than to any other.
 COPY_RATIO = 1 / 3
 
 
-def bias_scores(prompts: Tensor, values: Tensor, count: int) -> Tensor:
-    """For each prompt, the mean |freq(i) − freq(j)| over pairs of `count` values, times count / 2.
+def bias_scores(prompts: Tensor, values: Tensor, count: int, wanted: Sequence[float] | None = None) -> Tensor:
+    """For each prompt that occurs, the mean |freq(i) − freq(j)| over pairs of `count` values, times count / 2.
 
-    The factor makes 1 the worst score for any count. An even mix scores 0.
+    The factor makes 1 the worst score for any count. An even mix scores 0 or, given `wanted`, that mix does.
     """
-    frequencies = F.normalize(cross_table(prompts, values, count).float(), p=1, dim=1)
+    table = cross_table(prompts.unique(return_inverse=True)[1], values, count)
+    frequencies = F.normalize(table.float(), p=1, dim=1) - torch.tensor(wanted or 0)
     return (frequencies[:, :, None] - frequencies[:, None]).abs().sum((1, 2)) / (2 * max(1, count - 1))
 
 
@@ -33,9 +36,37 @@ def frechet_distance(generated: Tensor, real: Tensor, real_weights: Tensor | Non
     """‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2(Σ₁Σ₂)^½), between two sets of features [N, D]."""
     generated, real = generated.double(), real.double()
     weights = F.normalize(real.new_ones(len(real)) if real_weights is None else real_weights.double(), p=1, dim=0)
-    first, second = generated.T.cov(), real.T.cov(aweights=weights)
-    shared = torch.linalg.eigvals(first @ second).real.clamp(min=0).sqrt().sum()
-    return float((generated.mean(0) - weights @ real).square().sum() + first.trace() + second.trace() - 2 * shared)
+    first = (generated - generated.mean(0)) / (len(generated) - 1) ** 0.5
+    second = (real - weights @ real) * (weights / (1 - weights.square().sum())).sqrt()[:, None]
+    # With Σ = RᵀR, the root's trace is a nuclear norm, which stays accurate with fewer samples than features.
+    roots = [torch.linalg.qr(centred, mode="r").R for centred in (first, second)]
+    spread = first.square().sum() + second.square().sum() - 2 * torch.linalg.svdvals(roots[0] @ roots[1].T).sum()
+    return float((generated.mean(0) - weights @ real).square().sum() + spread)
+
+
+def kernel_distance(generated: Tensor, real: Tensor) -> float:
+    """KID: the unbiased estimate of MMD² under the kernel (x·y / D + 1)³, over all pairs of features [N, D]."""
+
+    def total(first: Tensor, second: Tensor) -> Tensor:
+        batches = first.double().split(INFERENCE_BATCH)
+        return torch.stack([((batch @ second.double().T / first.shape[1] + 1) ** 3).sum() for batch in batches]).sum()
+
+    def within(features: Tensor) -> Tensor:
+        diagonal = ((features.double().square().mean(1) + 1) ** 3).sum()
+        return (total(features, features) - diagonal) / (len(features) * (len(features) - 1))
+
+    return float(within(generated) + within(real) - 2 * total(generated, real) / (len(generated) * len(real)))
+
+
+def covered_share(probes: Tensor, manifold: Tensor, neighbours: int = 3) -> float:
+    """Kynkäänniemi et al.: the share of probes within some point's distance to its k-th neighbour.
+
+    Precision is that of generated features in real ones, and recall the reverse.
+    """
+    batches = manifold.split(INFERENCE_BATCH)
+    radii = torch.cat([torch.cdist(batch, manifold).kthvalue(neighbours + 1).values for batch in batches])
+    inside = [(torch.cdist(batch, manifold) <= radii).any(1) for batch in probes.split(INFERENCE_BATCH)]
+    return float(torch.cat(inside).float().mean())
 
 
 def near_copy_rate(generated: Tensor, training: Tensor) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from invdiff.batches import split_losses
 from invdiff.denoiser import Denoiser
 
 Predictor = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -28,14 +29,23 @@ def denoising_losses(
     return denoiser.loss(prediction, denoiser.target(clean, noise, level), conditions)
 
 
-def training_losses(denoiser: Denoiser, predict: Predictor, clean: Tensor, conditions: Tensor) -> Tensor:
-    """Losses [B] at random noise, with some conditions emptied to teach classifier-free guidance."""
+def training_losses(
+    denoiser: Denoiser, predict: Callable[..., Tensor], clean: Tensor, conditions: Tensor, *more: Tensor
+) -> Tensor:
+    """Losses [B] at random noise, with some conditions emptied to teach classifier-free guidance.
+
+    `more` are further inputs of `predict`, with a row for each sample.
+    """
+
+    def losses_of(clean: Tensor, conditions: Tensor, level: Tensor, noise: Tensor, *more: Tensor) -> Tensor:
+        return denoising_losses(denoiser, lambda *inputs: predict(*inputs, *more), clean, conditions, level, noise)
+
     empty = denoiser.null_conditions(conditions)
     if empty is not None:
         emptied = torch.rand(len(clean), device=clean.device) < EMPTY_CONDITION_SHARE
         conditions = torch.where(emptied.view(-1, *[1] * (conditions.ndim - 1)), empty, conditions)
     level = draw_levels(len(clean), clean.device)
-    return denoising_losses(denoiser, predict, clean, conditions, level, torch.randn_like(clean))
+    return split_losses(losses_of, clean, conditions, level, torch.randn_like(clean), *more)
 
 
 def environment_losses(losses: Tensor, membership: Tensor) -> Tensor:

@@ -4,7 +4,7 @@
 processors only emulate.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -30,17 +30,32 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class Optimizer:
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, muon: bool) -> None:
         layers = (layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d))
         self.velocities = {
             layer.weight: torch.zeros_like(layer.weight)
             for layer in layers
-            if layer.weight.requires_grad and min(layer.weight.flatten(1).shape) >= NARROWEST_HIDDEN_LAYER
+            if muon and layer.weight.requires_grad and min(layer.weight.flatten(1).shape) >= NARROWEST_HIDDEN_LAYER
         }
         others: Iterable[Tensor] = (
             weight for weight in model.parameters() if weight.requires_grad and weight not in self.velocities
         )
         self.adam = torch.optim.Adam([{"params": list(others)}], betas=(0.9, 0.99), fused=True)
+
+    def state(self) -> dict[str, Tensor]:
+        adam = self.adam.state_dict()["state"]
+        moments = {f"adam.{index}.{name}": value for index, values in adam.items() for name, value in values.items()}
+        return moments | {f"muon.{index}": velocity for index, velocity in enumerate(self.velocities.values())}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        adam, velocities = self.adam.state_dict(), list(self.velocities.values())
+        for key, value in state.items():
+            match key.split("."):
+                case ["adam", index, name]:
+                    adam["state"].setdefault(int(index), {})[name] = value
+                case ["muon", index]:
+                    velocities[int(index)].copy_(value)
+        self.adam.load_state_dict(adam)
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader
 
+from invdiff.processes import process_number
 from invdiff.settings import Settings
 
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -24,8 +25,14 @@ def write_report(
     settings: Settings,
 ) -> None:
     """`pictures` (PNG files) and `tables` (rows, the header first) are keyed by their headings."""
+    if process_number():
+        return
     # The report gets passed around, so it leaves out where the data lives.
-    shown = settings.model_dump(exclude={"data", "weights"}, exclude_none=True)
+    shown = settings.model_dump(exclude={"data", "weights", "prompts"}, exclude_none=True)
+    shown = {
+        name: Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+        for name, value in shown.items()
+    }
     tables = {**tables, "Settings": [["Setting", "Value"], *([name, str(value)] for name, value in shown.items())]}
     template = Environment(loader=PackageLoader("invdiff", "."), autoescape=True).get_template("report.jinja")
     embedded = {heading: b64encode(file.read_bytes()).decode() for heading, file in pictures.items()}

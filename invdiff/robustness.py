@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from invdiff.batches import in_batches
 from invdiff.classifier import train_classifier
 from invdiff.data import Dataset, combine
 from invdiff.denoiser import Denoiser
 from invdiff.environments import Factor, labels_of
 from invdiff.guidance import Guidance, GuideConfig
-from invdiff.hardware import in_batches, seeded
+from invdiff.hardware import seeded
 from invdiff.method import train_guide
 from invdiff.rebalancing import Rebalanced, limit_repeats
 from invdiff.settings import Settings

@@ -1,7 +1,10 @@
 """The one sampling loop, for every backbone without a pipeline of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+from zlib import crc32
 
 import torch
 from torch import Tensor
@@ -9,17 +12,28 @@ from torch import Tensor
 from invdiff.denoiser import Denoiser
 from invdiff.errors import InvdiffError
 from invdiff.guidance import Guidance
-from invdiff.hardware import in_batches, seeded
+from invdiff.hardware import seeded
+from invdiff.journal import note, remembered
+from invdiff.processes import one_each, rounds
+from invdiff.progress import track
+from invdiff.storage import collect
+
+LEAST_FOR_A_PROMPT = 20
 
 
-def denoise(base: Denoiser, predict: Callable[[Tensor, Tensor], Tensor], noise: Tensor) -> Tensor:
-    """Follow `predict(noisy, level)` from `noise` down to samples."""
-    scheduler = base.scheduler()
-    noisy = noise * scheduler.init_noise_sigma
+def denoise(
+    base: Denoiser, predict: Callable[[Tensor, Tensor], Tensor], noise: Tensor, scheduler: Any = None, **options: Any
+) -> Tensor:
+    """Follow `predict(noisy, level)` from `noise` down to samples, by the base's own scheduler or another."""
+    if scheduler is None:
+        scheduler, options = base.scheduler(), base.step_options()
+    # Flow schedulers scale nothing, and count their timesteps from 1.
+    flow = not hasattr(scheduler, "scale_model_input")
+    noisy = noise if flow else noise * scheduler.init_noise_sigma
     for timestep in scheduler.timesteps:
-        level = noisy.new_full((len(noisy),), (float(timestep) + 1) / scheduler.config.num_train_timesteps)
-        prediction = predict(scheduler.scale_model_input(noisy, timestep), level)
-        noisy = scheduler.step(prediction, timestep, noisy, **base.step_options()).prev_sample
+        level = noisy.new_full((len(noisy),), (float(timestep) + (not flow)) / scheduler.config.num_train_timesteps)
+        prediction = predict(noisy if flow else scheduler.scale_model_input(noisy, timestep), level)
+        noisy = scheduler.step(base.for_scheduler(prediction, level), timestep, noisy, **options).prev_sample
     return noisy
 
 
@@ -43,11 +57,34 @@ class Sampler:
     def each_prompt(self, count: int) -> Tensor:
         return torch.arange(len(self.bank)).repeat_interleave(count)
 
+    def trial_prompts(self, total: int, kept: Sequence[int] = (), each: int | None = None) -> Tensor:
+        """About `total` prompt numbers to measure on, from as many prompts as the backbone's budget allows."""
+        prompts = torch.tensor([prompt for prompt in range(len(self.bank)) if prompt not in kept])
+        places = torch.linspace(0, len(prompts) - 1, min(len(prompts), self.base.budget.most_trial_prompts))
+        return prompts[places.round().long()].repeat_interleave(each or max(LEAST_FOR_A_PROMPT, total // len(places)))
+
     def sample(self, prompts: Tensor, seed: int) -> Tensor:
         """One sample for each prompt number. A seed gives the same noise with and without a guide."""
+        return collect(([batch] for batch in self.batches(prompts, seed)), len(prompts))[0]
+
+    def batches(self, prompts: Tensor, seed: int) -> Iterator[Tensor]:
+        """`sample`, a part at a time."""
         environments = self.guidance.draw_environments(prompts, seed) if self.guidance else prompts[:, None]
-        with seeded(seed):
-            return in_batches(self._denoise, self.base.device, self.bank[prompts], environments, bar="Sampling")
+        size, device = self.base.budget.sampling_batch, self.base.device
+
+        @torch.no_grad()
+        def batch(start: int) -> Tensor:
+            rows = slice(start, start + size)
+            # A seed for each batch makes it the same whichever process draws it, and whenever.
+            with seeded(crc32(f"{seed} {start}".encode()) if start else seed):
+                return self._denoise(self.bank[prompts[rows]].to(device), environments[rows].to(device)).float().cpu()
+
+        def together(starts: Sequence[int]) -> Tensor:
+            return torch.cat(one_each(batch, starts))
+
+        note(self.bank, prompts, seed, self.guidance_scale, self.guidance and self.guidance.config)
+        for starts in track(rounds(range(0, len(prompts), size)), "Sampling"):
+            yield remembered(partial(together, starts))
 
     def _predict(self, noisy: Tensor, level: Tensor, conditions: Tensor, environments: Tensor) -> Tensor:
         if self.guidance is None:

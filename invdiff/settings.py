@@ -41,6 +41,8 @@ class Settings(Validated):
     """ω, for the groupers of `paper` and `released`."""
     guide_size: float | None = Field(None, gt=0, le=4)
     """G's width against the base's. Unset, `paper` takes 0.5 and the others start G from a copy of the base."""
+    lora_rank: int | None = Field(None, ge=1, le=256)
+    """Train G as a LoRA on the base, for backbones that have one."""
     full: bool = False
     """Fine-tune a copy of the whole model and sample from it alone: the paper's Full variants."""
     guidance_scale: float = Field(1.0, ge=0, le=30)
@@ -58,6 +60,8 @@ class Settings(Validated):
     def _refuse_unused(self) -> Self:
         if self.full and (self.guide_size or self.delta):
             raise ValueError("full trains the whole model, so it takes neither guide_size nor delta")
+        if self.lora_rank and (self.full or self.guide_size or self.recipe != "auto"):
+            raise ValueError("a LoRA is a guide for the auto recipe, and takes neither full nor guide_size")
         if self.recipe == "released" and self.guide_size:
             raise ValueError("the released recipe's guide is a copy of the base, so it takes no guide_size")
         return self

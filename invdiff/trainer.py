@@ -1,14 +1,17 @@
 """The one training loop: for base models, guides, whole-model fine-tuning and classifiers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from invdiff.batches import average_gradients
+from invdiff.checkpoints import Checkpoints
 from invdiff.errors import InvdiffError
 from invdiff.optimizer import Optimizer
 from invdiff.progress import track
+from invdiff.tracking import record
 
 WARM_UP_SHARE = 0.05
 
@@ -18,6 +21,8 @@ class Schedule:
     steps: int
     learning_rate: float
     batch_size: int = 64
+    muon: bool = True
+    """Whether hidden layers take Muon's steps, which suit new networks, and not Adam's."""
 
     @property
     def draws(self) -> int:
@@ -37,15 +42,27 @@ def train(
     description: str,
 ) -> None:
     """Minimise `loss_of(rows)` over batches of row numbers drawn in proportion to `weights` [N]."""
-    optimizer = Optimizer(model)
+    optimizer = Optimizer(model, schedule.muon)
     draws = torch.multinomial(weights, schedule.draws, replacement=True)
     batches = draws.view(schedule.steps, schedule.batch_size)
+    checkpoints = Checkpoints(model, optimizer, description, schedule, draws)
     model.train()
-    for step in track(range(schedule.steps), description):
+    for step in track(range(checkpoints.restore(), schedule.steps), description):
         loss = loss_of(batches[step])
-        if not loss.isfinite():
-            raise InvdiffError(f"{description} failed: the loss at step {step + 1} is not finite.")
+        check_finite([loss], f"{description} failed: the loss at step {step + 1} is not finite.")
         loss.backward()
+        average_gradients(model)
         optimizer.step(schedule.learning_rate_at(step))
         model.zero_grad()
+        record({f"loss/{description}": loss.item()})
+        last = step + 1 == schedule.steps
+        if (wanted := checkpoints.wanted(last)) or last:
+            check_finite(model.parameters(), f"{description} failed: the weights after step {step + 1} are not finite.")
+        if wanted:
+            checkpoints.save(step + 1, last)
     model.eval()
+
+
+def check_finite(tensors: Iterable[Tensor], message: str) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors if tensor.requires_grad):
+        raise InvdiffError(message)

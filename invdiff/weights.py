@@ -1,8 +1,10 @@
 """A base and its guide, in a run folder."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from safetensors.torch import load_file, save
+from torch import Tensor, nn
 
 from invdiff.denoiser import Denoiser
 from invdiff.guidance import Guidance, GuideConfig
@@ -10,19 +12,27 @@ from invdiff.hardware import seeded
 from invdiff.run_folder import reading
 
 
-def save_networks(folder: Path, base: Denoiser, guidance: Guidance | None) -> None:
-    for name, weights in (("base", base.state_dict()), ("guidance", guidance.guide.state_dict() if guidance else {})):
-        # On a GPU an RNN's weights are views of one block, which safetensors refuses.
-        (folder / f"{name}.safetensors").write_bytes(save({key: value.cpu() for key, value in weights.items()}))
+def save_weights(path: Path, weights: Mapping[str, Tensor]) -> None:
+    # On a GPU an RNN's weights are views of one block, which safetensors refuses.
+    path.write_bytes(save({key: value.cpu().contiguous() for key, value in weights.items()}))
 
 
-def load_networks(folder: Path, base: Denoiser, config: GuideConfig | None) -> Guidance | None:
-    """Fill in `base`'s weights, and return its guide if it has one."""
+def save_networks(folder: Path, base: nn.Module | None, guidance: Guidance | None) -> None:
+    """`base` is None for a model that lives elsewhere."""
+    if base is not None:
+        save_weights(folder / "base.safetensors", base.state_dict())
+    save_weights(folder / "guidance.safetensors", guidance.guide.own_state() if guidance else {})
+
+
+def load_base(folder: Path, base: nn.Module) -> None:
     with reading(folder / "base.safetensors") as path:
         base.load_state_dict(load_file(path))
+
+
+def load_guidance(folder: Path, base: Denoiser, config: GuideConfig | None) -> Guidance | None:
     if config is None:
         return None
     with reading(folder / "guidance.safetensors") as path, seeded(0):
-        guidance = Guidance(base, config)
-        guidance.guide.load_state_dict(load_file(path))
+        guidance, weights = Guidance(base, config), load_file(path)
+        guidance.guide.load_state_dict({name: weights[name] for name in guidance.guide.own_state()}, strict=False)
     return guidance

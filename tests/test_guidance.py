@@ -9,7 +9,7 @@ from invdiff.calibration import corrected_shares
 from invdiff.checks import lowest_useful_level
 from invdiff.data import Dataset, cross_table, hold_out
 from invdiff.environments import Environments, Factor
-from invdiff.guidance import Guidance, GuideConfig, even_shares
+from invdiff.guidance import Guidance, GuideConfig
 from invdiff.hardware import seeded
 from invdiff.method import debias, pretrain
 from invdiff.objective import paper_risk, released_risk
@@ -32,7 +32,7 @@ def small_model(side=8):
 @pytest.mark.parametrize("size", [None, 0.5])
 def test_an_untrained_guide_changes_nothing(size, side):
     model, data = small_model(side)
-    guidance = Guidance(model, GuideConfig(size=size, delta=0.7, shares=even_shares(2, [3])))
+    guidance = Guidance(model, GuideConfig(size=size, delta=0.7, shares=[[[1 / 3] * 3] * 2]))
     inputs = (data.samples, torch.linspace(0.1, 1, 40), data.conditions)
     assert model.predict(*inputs).abs().max() > 0
     assert torch.equal(guidance.predict(*inputs, data.prompts[:, None]), model.predict(*inputs))
@@ -110,7 +110,7 @@ def test_rare_samples_are_not_worn_out():
 
 def test_corrected_shares_undo_a_known_leak():
     # A fifth of the requests for 1 give 0, and 0.375 + 0.625 × 0.2 = 0.5.
-    shares = corrected_shares(torch.tensor([[1000.0, 0], [200, 800]]))
+    shares = corrected_shares(torch.tensor([[1000.0, 0], [200, 800]]), torch.tensor([0.5, 0.5]))
     assert shares.tolist() == pytest.approx([0.375, 0.625], abs=0.005)
 
 

@@ -47,7 +47,7 @@ def test_auto_reaches_the_unbiased_mixture(debiased):
 
 def test_delta_zero_is_the_base_exactly(debiased):
     sampler = debiased[-1].sampler
-    off, prompts = replace(sampler, guidance=sampler.guidance.at_strength(0)), sampler.each_prompt(300)
+    off, prompts = replace(sampler, guidance=sampler.guidance.adjusted(delta=0)), sampler.each_prompt(300)
     assert torch.equal(off.sample(prompts, 3), sampler.unguided().sample(prompts, 3))
     assert not torch.equal(sampler.sample(prompts, 3), sampler.unguided().sample(prompts, 3))
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import invdiff
-from invdiff.run_folder import claim, staged
 from invdiff.tasks.image.listing import list_images
+from invdiff.workspace import claim, staged
 from tests.conftest import PROMPTS
 
 QUICK = {"task": "image", "backbone": "mini", "base_steps": 5, "steps": 5}

@@ -12,7 +12,7 @@ from invdiff.denoiser import Denoiser
 from invdiff.environments.clusters import Clusters, Partition, partitions, principal_components
 from invdiff.environments.evidence import Evidence, information, weigh
 from invdiff.environments.result import Environments, Factor
-from invdiff.environments.views import PROFILE_LEVELS, classifier_view, loss_profiles, summary_views
+from invdiff.environments.views import classifier_view, loss_profiles, summary_views
 from invdiff.progress import track
 
 # Loss profiles cost a forward pass for each condition, so they are tried on a part of the data first.
@@ -74,7 +74,7 @@ def find_shortcuts(denoiser: Denoiser, everything: Dataset, count: int | None = 
     everything = everything[order]
     data = everything[: int(telling.sum())]
     data = replace(data, prompts=data.prompts.unique(return_inverse=True)[1])
-    content = principal_components(data.samples.flatten(1))
+    content = principal_components(data.perceived.flatten(1))
 
     def examine(name: str, view: Tensor) -> list[Evidence]:
         view, prompts = view[: len(data)], data.prompts[: len(view)]
@@ -83,7 +83,7 @@ def find_shortcuts(denoiser: Denoiser, everything: Dataset, count: int | None = 
     views = {**summary_views(denoiser, everything), "easy-cue classifier": classifier_view(denoiser, everything)}
     evidence = [one for name in track(list(views), "Looking for environments") for one in examine(name, views[name])]
     bank = data.condition_bank()
-    for level in track(PROFILE_LEVELS, "Reading loss profiles"):
+    for level in track(denoiser.budget.profile_levels, "Reading loss profiles"):
         name = f"loss profile at level {level}"
         views[name] = loss_profiles(denoiser, everything.samples[:PILOT_ROWS], bank, level)
         pilot = examine(name, views[name])

@@ -6,11 +6,11 @@ import torch
 from sklearn.cluster import KMeans
 from torch import Tensor
 
+from invdiff.batches import in_batches
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
 from invdiff.environments.clusters import SMALLEST_CLUSTER_SHARE
 from invdiff.environments.result import Factor
-from invdiff.hardware import in_batches
 from invdiff.objective import denoising_losses
 
 # At high noise the loss shows what the base expects from the condition alone.

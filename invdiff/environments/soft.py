@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from invdiff.batches import in_batches
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
 from invdiff.environments.result import Factor
-from invdiff.hardware import in_batches
 from invdiff.objective import denoising_losses, environment_losses
 
 DEFAULT_COUNT = 4

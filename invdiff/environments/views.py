@@ -3,25 +3,24 @@
 import torch
 from torch import Tensor
 
+from invdiff.batches import INFERENCE_BATCH, in_batches, shared_out
 from invdiff.classifier import train_shortcut_classifier
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
-from invdiff.hardware import INFERENCE_BATCH, in_batches
 from invdiff.objective import denoising_losses
 
-PROFILE_LEVELS = (0.95, 0.7)
 LARGEST_BANK = 16
 
 
 def summary_views(denoiser: Denoiser, data: Dataset) -> dict[str, Tensor]:
-    batches = [denoiser.summarise(batch) for batch in data.samples.split(INFERENCE_BATCH)]
+    batches = list(shared_out(denoiser.summarise, data.perceived.split(INFERENCE_BATCH), "Describing samples"))
     return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def classifier_view(denoiser: Denoiser, data: Dataset) -> Tensor:
     """The logits [N, prompts] of a classifier that has had time to learn only the easiest cue."""
-    classifier = train_shortcut_classifier(denoiser, data.samples, data.prompts)
-    return classifier.logits(classifier.features(data.samples))[0]
+    classifier = train_shortcut_classifier(denoiser, data.perceived, data.prompts)
+    return classifier.logits(classifier.features(data.perceived))[0]
 
 
 def loss_profiles(denoiser: Denoiser, samples: Tensor, bank: Tensor, level: float) -> Tensor:
@@ -39,5 +38,5 @@ def loss_profiles(denoiser: Denoiser, samples: Tensor, bank: Tensor, level: floa
         ]
         return torch.stack(losses, dim=1)
 
-    losses = in_batches(profile, denoiser.device, samples)
+    losses = in_batches(profile, denoiser.device, samples, shared=True)
     return losses - losses.mean(1, keepdim=True)

@@ -106,7 +106,7 @@ class Forecaster(Denoiser):
         def predict(noisy: Tensor, level: Tensor) -> Tensor:
             if guidance is None or guide is None:
                 return base.predict(noisy, level)
-            return guidance.combine(
+            return guidance.config.combine(
                 level[:, None, None], *(partial(one.predict, noisy, level) for one in (base, guide))
             )
 

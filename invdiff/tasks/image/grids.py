@@ -1,6 +1,6 @@
 """Pictures of samples in labelled rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from PIL import Image, ImageDraw, ImageFont
@@ -11,7 +11,7 @@ from invdiff.environments import Factor
 from invdiff.sampling import Sampler
 from invdiff.tasks.image.pixels import to_pictures
 
-TILE = 48
+TILE, PHOTO_TILE = 48, 96
 GAP = 2
 MARGIN = 16
 HEADING = 28
@@ -19,6 +19,7 @@ LONGEST_LABEL = 28
 SHOWN_PROMPTS = 12
 SAMPLES_SHOWN = 10
 EXAMPLES_SHOWN = 20
+Decoder = Callable[[Tensor], Tensor]
 
 
 def draw_grid(labels: Sequence[str], panels: Mapping[str, Sequence[Tensor]]) -> Image.Image:
@@ -26,41 +27,48 @@ def draw_grid(labels: Sequence[str], panels: Mapping[str, Sequence[Tensor]]) -> 
     font = ImageFont.load_default(15)
     labels = [" ".join(label.split()) for label in labels]
     labels = [label if len(label) <= LONGEST_LABEL else label[: LONGEST_LABEL - 3] + "..." for label in labels]
-    pitch = TILE + GAP
+    side = next(iter(panels.values()))[0].shape[-1]
+    tile = TILE if side <= TILE else PHOTO_TILE
+    resampling = Image.Resampling.NEAREST if side <= tile else Image.Resampling.LANCZOS
+    pitch = tile + GAP
     left = int(max(map(font.getlength, labels))) + 2 * MARGIN
     panel_width = pitch * max(len(row) for rows in panels.values() for row in rows) + MARGIN
     canvas = Image.new("RGB", (left + panel_width * len(panels), HEADING + pitch * len(labels) + MARGIN), "white")
     pen = ImageDraw.Draw(canvas)
     for line, label in enumerate(labels):
-        pen.text((left - MARGIN, HEADING + pitch * line + TILE / 2), label, "black", font, anchor="rm")
+        pen.text((left - MARGIN, HEADING + pitch * line + tile / 2), label, "black", font, anchor="rm")
     for index, (heading, rows) in enumerate(panels.items()):
         start = left + panel_width * index
         pen.text((start, HEADING / 2), heading, "black", font, anchor="lm")
         for line, row in enumerate(rows):
             for column, picture in enumerate(to_pictures(row)):
-                tile = picture.resize((TILE, TILE), Image.Resampling.NEAREST)
-                canvas.paste(tile, (start + pitch * column, HEADING + pitch * line))
+                canvas.paste(picture.resize((tile, tile), resampling), (start + pitch * column, HEADING + pitch * line))
     return canvas
 
 
-def sample_grid(sampler: Sampler, prompt_names: Sequence[str], seed: int) -> Image.Image:
-    prompts = sampler.each_prompt(SAMPLES_SHOWN)[: SHOWN_PROMPTS * SAMPLES_SHOWN]
+def sample_grid(sampler: Sampler, prompt_names: Sequence[str], seed: int, decode: Decoder) -> Image.Image:
+    # A costly model shows no more than one look of its calibration takes, shared between the panels.
+    most = min(SHOWN_PROMPTS * SAMPLES_SHOWN, sampler.base.budget.trial_samples // 2)
+    names = prompt_names[: max(1, most // SAMPLES_SHOWN)]
+    prompts = sampler.each_prompt(SAMPLES_SHOWN)[: len(names) * SAMPLES_SHOWN]
     models = {"Before": sampler.unguided(), "After": sampler} if sampler.guidance else {"Base model": sampler}
-    panels = {heading: model.sample(prompts, seed).split(SAMPLES_SHOWN) for heading, model in models.items()}
-    return draw_grid(prompt_names[:SHOWN_PROMPTS], panels)
+    panels = {heading: decode(model.sample(prompts, seed)).split(SAMPLES_SHOWN) for heading, model in models.items()}
+    return draw_grid(names, panels)
 
 
-def environment_grid(data: Dataset, factors: Sequence[Factor]) -> Image.Image:
+def environment_grid(data: Dataset, factors: Sequence[Factor], decode: Decoder) -> Image.Image:
     """Training images from each environment, the prompts taking turns so that the exceptions show."""
     labels, rows = [], []
     for factor in factors:
         for index, name in enumerate(factor.names):
-            members = data[factor.labels == index]
-            turns = torch.zeros_like(members.prompts)
-            for prompt in members.prompts.unique():
-                turns[members.prompts == prompt] = torch.arange(int((members.prompts == prompt).sum()))
-            labels.append(f"{factor.source}: {name}")
-            rows.append(members.samples[(turns * data.prompt_count + members.prompts).argsort()[:EXAMPLES_SHOWN]])
+            members = (factor.labels == index).nonzero()[:, 0]
+            prompts = data.prompts[members]
+            turns = torch.zeros_like(prompts)
+            for prompt in prompts.unique():
+                turns[prompts == prompt] = torch.arange(int((prompts == prompt).sum()))
+            if len(members):
+                labels.append(f"{factor.source}: {name}")
+                rows.append(data.samples[members[(turns * data.prompt_count + prompts).argsort()[:EXAMPLES_SHOWN]]])
     if not factors:
         labels, rows = ["all"], [data.samples[:: max(1, len(data) // EXAMPLES_SHOWN)][:EXAMPLES_SHOWN]]
-    return draw_grid(labels, {"Training images": rows})
+    return draw_grid(labels, {"Training images": [decode(row) for row in rows]})

@@ -1,8 +1,9 @@
 """Image files to tensors in [-1, 1], and back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median_low
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,13 @@ from torch import Tensor
 
 from invdiff.errors import InvdiffError, some_of
 from invdiff.progress import track
+from invdiff.storage import collect
 
 DEFAULT_SIDES = (8, 32)
+PIXELS_AT_ONCE = 2**20
+MOST_BYTES_LISTED = 2**32
+# Pillow refuses larger images from their header.
+MOST_PIXELS = 2 * (Image.MAX_IMAGE_PIXELS or 0)
 UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 
 
@@ -44,16 +50,35 @@ def read_image(path: Path, side: int) -> np.ndarray:
     return np.asarray(ImageOps.fit(image.convert("RGB"), (side, side), Image.Resampling.BILINEAR))
 
 
-def read_images(paths: Sequence[Path], side: int) -> Tensor:
-    images, faults = np.zeros((len(paths), side, side, 3), np.uint8), []
-    for row in track(range(len(paths)), "Reading images"):
-        try:
-            images[row] = read_image(paths[row], side)
-        except UNREADABLE:
-            faults.append(f"{paths[row]} ({'damaged or of an unsupported type' if paths[row].exists() else 'missing'})")
+def as_tensor(arrays: Sequence[np.ndarray]) -> Tensor:
+    return torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2).contiguous() / 127.5 - 1
+
+
+def image_batches(paths: Sequence[Path], side: int, description: str = "Reading images") -> Iterator[Tensor]:
+    """The images, a few at a time. At the end, it names all that could not be read."""
+    faults, size = [], max(1, PIXELS_AT_ONCE // side**2)
+    for start in track(range(0, len(paths), size), description):
+        arrays = []
+        for path in paths[start : start + size]:
+            try:
+                arrays.append(read_image(path, side))
+            except Image.DecompressionBombError:
+                faults.append(f"{path} (over {MOST_PIXELS // 10**6} megapixels)")
+            except UNREADABLE:
+                faults.append(f"{path} ({'damaged or of an unsupported type' if path.exists() else 'missing'})")
+        if not faults:
+            yield as_tensor(arrays)
     if faults:
         raise InvdiffError(f"{len(faults)} of {len(paths)} images cannot be read: {some_of(faults, 200)}.")
-    return torch.from_numpy(images).permute(0, 3, 1, 2).contiguous() / 127.5 - 1
+
+
+def read_images(paths: Sequence[Path], side: int) -> Tensor:
+    return collect(([batch] for batch in image_batches(paths, side)), len(paths))[0]
+
+
+def check_images(paths: Sequence[Path]) -> None:
+    for _ in image_batches(paths, DEFAULT_SIDES[1], "Checking images"):
+        pass
 
 
 def to_pictures(images: Tensor) -> list[Image.Image]:
@@ -61,8 +86,45 @@ def to_pictures(images: Tensor) -> list[Image.Image]:
     return [Image.fromarray(array) for array in arrays]
 
 
-def write_image_folder(folder: Path, pictures: Sequence[Image.Image], captions: Sequence[str]) -> None:
-    names = [f"{number:06d}.png" for number in range(len(pictures))]
-    for name, picture in zip(names, pictures, strict=True):
-        picture.save(folder / name)
-    pd.DataFrame({"file_name": names, "text": captions}).to_csv(folder / "metadata.csv", index=False)
+def is_blank(images: Tensor) -> Tensor:
+    """[B]: all black, as a safety checker leaves an image."""
+    return (images == -1).flatten(1).all(1)
+
+
+def file_name(number: int) -> str:
+    return f"{number:06d}.png"
+
+
+def write_image_folder(folder: Path, pictures: Iterable[Image.Image], captions: Sequence[str]) -> None:
+    write_captioned(folder, zip(pictures, captions, strict=True))
+
+
+def write_captioned(folder: Path, pairs: Iterable[tuple[Image.Image, str]]) -> int:
+    rows = []
+    for number, (picture, caption) in enumerate(pairs):
+        rows.append((file_name(number), caption))
+        picture.save(folder / rows[-1][0])
+    pd.DataFrame(rows, columns=["file_name", "text"]).to_csv(folder / "metadata.csv", index=False)
+    return len(rows)
+
+
+class SavedPictures(Sequence[Image.Image]):
+    """The images of a folder that `write_captioned` wrote, each read when it is asked for."""
+
+    def __init__(self, folder: Path, count: int) -> None:
+        self.folder, self.numbers = folder.resolve(), range(count)
+
+    @classmethod
+    def of(cls, folder: Path, count: int, side: int) -> Sequence[Image.Image]:
+        """A plain list, if the images fit in memory."""
+        pictures = cls(folder, count)
+        return list(pictures) if 3 * count * side**2 <= MOST_BYTES_LISTED else pictures
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[number] for number in self.numbers[index]]
+        with Image.open(self.folder / file_name(self.numbers[index])) as picture:
+            return picture.copy()

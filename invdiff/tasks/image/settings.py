@@ -1,16 +1,92 @@
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
-from invdiff.settings import Names, Settings
+from invdiff.settings import Validated
+from invdiff.tasks.prompted.settings import PromptedSettings
+
+# The paper's sizes of G for Stable Diffusion 1.4, as shares of its width.
+GUIDE_SIZES = {"15M": 0.125, "56M": 0.25, "220M": 0.5, "551M": 0.75, "860M": 1.0}
+DEFAULT_EMBEDDING = "facebook/dinov2-small"
+LARGEST_MINI = 64
+LARGEST_SIDE = 2048
+PRETRAINED_ONLY = ("prompts", "num", "lora_rank", "batch_size", "micro_batch", "sampling_steps", "trial_samples")
 
 
-class ImageSettings(Settings):
-    backbone: Literal["mini"]
-    data: str | None
-    """The image folder, or None for the demo's digits."""
+def is_pretrained(backbone: str) -> bool:
+    return backbone == "sd14" or "/" in backbone or Path(backbone).is_absolute()
+
+
+class ImageSettings(PromptedSettings):
+    """Without `data`, the images are generated from `prompts` or, for `mini`, are the demo's digits."""
+
+    prompts: list[str] | None = None
+    num: int | None = Field(None, ge=10, le=100_000)
+    """Images to generate for each of `prompts`."""
+    preset: Literal["waterbirds", "celeba", "fairface"] | None = None
     caption_column: str | None = None
-    attributes: Names = Field(default_factory=list)
-    """Columns of true attribute labels. Only evaluation reads them."""
-    resolution: int | None = Field(None, ge=8, le=64)
-    base_steps: int | None = Field(None, ge=1, le=200_000)
+    resolution: int | None = Field(None, ge=8, le=LARGEST_SIDE)
+    embedding: str | None = None
+    batch_size: int | None = Field(None, ge=1, le=4096)
+    micro_batch: int | None = Field(None, ge=1, le=4096)
+    sampling_steps: int | None = Field(None, ge=1, le=1000)
+    trial_samples: int | None = Field(None, ge=20, le=100_000)
+
+    @field_validator("guide_size", mode="before")
+    @classmethod
+    def _read_size(cls, value: object) -> object:
+        if isinstance(value, str) and value.upper().endswith("M"):
+            if value.upper() not in GUIDE_SIZES:
+                raise ValueError(f"the named sizes are {', '.join(GUIDE_SIZES)}")
+            return GUIDE_SIZES[value.upper()]
+        return value
+
+    @model_validator(mode="after")
+    def _refuse_mismatched(self) -> Self:
+        if not is_pretrained(self.backbone):
+            if given := [name for name in PRETRAINED_ONLY if getattr(self, name)]:
+                raise ValueError(f"{given[0]} is for pretrained models, and not for {self.backbone}")
+            if self.embedding and self.backbone != "mini":
+                raise ValueError("a plug-in chooses its own views, so it takes no embedding")
+            if self.backbone == "mini" and (self.resolution or 0) > LARGEST_MINI:
+                raise ValueError(f"resolution: mini takes at most {LARGEST_MINI}")
+        elif self.data and (self.prompts or self.num):
+            raise ValueError("prompts and num stand in for data, so give one or the other")
+        elif not self.data and (self.preset or self.caption_column or self.base_steps):
+            raise ValueError("preset, caption_column and base_steps need data")
+        elif not self.data and (self.environment_column or self.attributes):
+            raise ValueError("labels need data. To label an audit's images, pass its base-samples folder as data")
+        return self
+
+    @property
+    def embedding_model(self) -> str | None:
+        named = self.embedding or ("dinov2" if is_pretrained(self.backbone) else "none")
+        return {"none": None, "dinov2": DEFAULT_EMBEDDING}.get(named, named)
+
+
+class Judging(Validated):
+    """The pretrained judges that an evaluation is to use."""
+
+    fid: Literal["inception", "vgg16", "dinov2"] | None = None
+    reference: str | None = None
+    clip_t: bool = False
+    zero_shot: dict[str, list[str]] = Field(default_factory=dict)
+    clip_model: str = "openai/clip-vit-base-patch16"
+    classifier: str | None = None
+
+    @field_validator("zero_shot", mode="before")
+    @classmethod
+    def _read_labels(cls, value: object) -> object:
+        if isinstance(value, str | list | tuple):
+            parts = (one.partition("=") for one in ([value] if isinstance(value, str) else value))
+            return {name.strip(): [text.strip() for text in texts.split("|")] for name, _, texts in parts}
+        return value
+
+    @model_validator(mode="after")
+    def _refuse_unusable(self) -> Self:
+        if any(len(set(texts)) < max(2, len(texts)) or not all(texts) for texts in self.zero_shot.values()):
+            raise ValueError("zero_shot takes a name and distinct texts, as in 'place=on land|on water'")
+        if self.reference and not self.fid:
+            raise ValueError("reference goes with fid")
+        return self

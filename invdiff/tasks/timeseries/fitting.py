@@ -9,7 +9,6 @@ import pandas as pd
 from invdiff.backbones.forecast.pytorch_ts import ImportedTimeGrad
 from invdiff.errors import InvdiffError, some_of
 from invdiff.report import as_cell
-from invdiff.run_folder import RUN_FILES, staged
 from invdiff.tasks.timeseries.backtests import test_origins, touching
 from invdiff.tasks.timeseries.domains import WOODS_NAMES, Domains, holiday_country
 from invdiff.tasks.timeseries.panel import Panel
@@ -21,6 +20,7 @@ from invdiff.tasks.timeseries.tables import KNOWN_FIELD
 from invdiff.tasks.timeseries.times import zone_of
 from invdiff.tasks.timeseries.training import Training
 from invdiff.tasks.timeseries.windows import Cutter
+from invdiff.workspace import staged
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ def fit_series(
     training = Training(panel, domains, number, settings)
     findings += describe_split(training, panel, number)
 
-    with staged(folder, replace=overwrite, outdated=RUN_FILES) as scratch:
+    with staged(folder, replace=overwrite, new_run=True) as scratch:
         log.info(" ".join(findings))
         model = training.model
         log.info("Finding environments.")

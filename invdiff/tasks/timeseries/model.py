@@ -25,7 +25,7 @@ class Model:
     def at_strength(self, delta: float | None) -> "Model":
         if delta is None or self.guidance is None:
             return self
-        return replace(self, guidance=self.guidance.at_strength(delta) if delta else None)
+        return replace(self, guidance=self.guidance.adjusted(delta=delta) if delta else None)
 
     def sample(self, cutter: Cutter, places: np.ndarray, paths: int, seed: int) -> np.ndarray:
         """Sample paths [places, horizon, D, paths]. A seed gives the same noise with and without the guide."""

@@ -17,7 +17,7 @@ from invdiff.errors import InvdiffError
 from invdiff.guidance import GuideConfig
 from invdiff.hardware import best_device, seeded
 from invdiff.report import write_report
-from invdiff.run_folder import StrPath, read_manifest, reading, staged, write_manifest
+from invdiff.run_folder import StrPath, read_manifest, reading, write_manifest
 from invdiff.settings import Validated
 from invdiff.tasks.timeseries import backtests
 from invdiff.tasks.timeseries.domains import Domains
@@ -30,7 +30,8 @@ from invdiff.tasks.timeseries.sources import Source, read_panel
 from invdiff.tasks.timeseries.times import step_of
 from invdiff.tasks.timeseries.training import BACKBONES
 from invdiff.tasks.timeseries.windows import Cutter
-from invdiff.weights import load_networks, save_networks
+from invdiff.weights import load_base, load_guidance, save_networks
+from invdiff.workspace import staged, working
 
 if TYPE_CHECKING:
     from invdiff.tasks.timeseries.predictor import RunPredictor
@@ -163,7 +164,8 @@ class SeriesRun:
         paths = Request.parse({"num": backtests.DEFAULT_PATHS if num is None else num}).num
         column = self.manifest.settings.domain_column
         panel = self.read(data, {}, [column] if column else [])
-        return self.measure(panel, Domains.of(panel, self.manifest.settings), paths)
+        with working(self.path, "evaluate"):
+            return self.measure(panel, Domains.of(panel, self.manifest.settings), paths)
 
     def measure(self, panel: Panel, domains: Domains, paths: int = backtests.DEFAULT_PATHS) -> xr.Dataset:
         from invdiff.tasks.timeseries.charts import FANS, draw_fans
@@ -204,5 +206,6 @@ class SeriesRun:
             base = (
                 BACKBONES[manifest.settings.backbone](shape) if isinstance(shape, Layout) else ImportedTimeGrad(shape)
             )
-        guidance = load_networks(folder, base.to(best_device()).eval(), manifest.guide)
+        load_base(folder, base.to(best_device()).eval())
+        guidance = load_guidance(folder, base, manifest.guide)
         return cls(folder, manifest, Model(base, manifest.spread, guidance, manifest.guided_spread))

@@ -47,6 +47,8 @@ class SeriesSettings(Settings, Reading):
     def _refuse_unusable(self) -> Self:
         if self.guidance_scale != 1:
             raise ValueError("forecasts have no classifier-free guidance, so guidance_scale must be 1")
+        if self.lora_rank:
+            raise ValueError("lora_rank is for pretrained image models")
         if (self.backbone == "pytorch-ts") != (self.weights is not None):
             raise ValueError("--backbone pytorch-ts and --weights FOLDER go together")
         if self.weights and (self.base_steps or self.covariates):

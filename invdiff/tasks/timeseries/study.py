@@ -12,7 +12,7 @@ from scipy import stats
 
 from invdiff.errors import InvdiffError
 from invdiff.report import write_report
-from invdiff.run_folder import RUN_FILES, read_manifest, reading, staged, write_manifest
+from invdiff.run_folder import read_manifest, reading, write_manifest
 from invdiff.settings import Validated
 from invdiff.tasks.timeseries import backtests
 from invdiff.tasks.timeseries.domains import Domains
@@ -22,6 +22,7 @@ from invdiff.tasks.timeseries.run import read_metrics, write_metrics
 from invdiff.tasks.timeseries.settings import SeriesSettings
 from invdiff.tasks.timeseries.training import Training
 from invdiff.tasks.timeseries.windows import Cutter
+from invdiff.workspace import staged
 
 MODELS = ("base", "control", "guided")
 # Multiples of the guide's usual steps. Tables and findings are for the first.
@@ -116,7 +117,7 @@ def run_study(
     findings = findings + [f"{domains.names[one]} has no window to test on." for one in present if one not in numbers]
     usual_steps = Training(panel, domains, None, settings).settings.steps
     lengths = [times * usual_steps for times in LENGTHS]
-    with staged(folder, replace=overwrite, outdated=RUN_FILES) as scratch:
+    with staged(folder, replace=overwrite, new_run=True) as scratch:
         log.info(" ".join(findings))
         parts: list[xr.Dataset] = []
         for number in numbers:

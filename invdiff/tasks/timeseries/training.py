@@ -17,6 +17,7 @@ from invdiff.data import Dataset
 from invdiff.environments import Factor, find_environments
 from invdiff.errors import InvdiffError, some_of
 from invdiff.hardware import best_device, seeded
+from invdiff.journal import note
 from invdiff.method import train_base
 from invdiff.robustness import Weigher, even_weigher, fortify
 from invdiff.tasks.timeseries import plan
@@ -132,7 +133,9 @@ class Training:
     def data(self) -> Dataset:
         if isinstance(self.base, SeasonalForecaster):
             self.base.adapt(self.cutter.cut(self.places[:4000], self.scored))
-        return self.cutter.dataset(self.places, self.scored)
+        data = self.cutter.dataset(self.places, self.scored)
+        note(self.base, data.samples, data.conditions)
+        return data
 
     @cached_property
     def model(self) -> Model:

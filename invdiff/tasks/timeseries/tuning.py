@@ -46,7 +46,7 @@ class Validation:
         """The model under each Δ, with its windows' CRPS."""
         trials = []
         for delta in deltas:
-            candidate = replace(model, guidance=guidance.at_strength(delta), guided_spread=model.spread)
+            candidate = replace(model, guidance=guidance.adjusted(delta=delta), guided_spread=model.spread)
             factor, scores = self.trial(candidate, calibrate)
             trials.append((replace(candidate, guided_spread=model.spread * factor), scores))
         return trials

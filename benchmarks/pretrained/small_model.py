@@ -1,0 +1,95 @@
+"""A small text-to-image model in the layout of Stable Diffusion, trained from nothing on biased digits."""
+
+import torch
+from diffusers import AutoencoderKL, PNDMScheduler, StableDiffusionPipeline, UNet2DConditionModel
+from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+
+from invdiff.batches import in_batches
+from invdiff.hardware import mixed_precision, seeded
+from invdiff.trainer import Schedule, train
+
+CPU = torch.device("cpu")
+WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+WORDINGS = ("the digit {}", "a handwritten {}")
+TOKENS = 6
+TEXT_WIDTH = 32
+
+
+def untrained_pipeline(captions, side, widths=(32, 64), prediction_type="epsilon"):
+    tokenizer = CLIPTokenizer(model_max_length=TOKENS).train_new_from_iterator(captions, 600, show_progress=False)
+    text = CLIPTextConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=TEXT_WIDTH,
+        intermediate_size=TEXT_WIDTH,
+        projection_dim=TEXT_WIDTH,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        max_position_embeddings=TOKENS,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    vae = AutoencoderKL(
+        down_block_types=["DownEncoderBlock2D"] * 2,
+        up_block_types=["UpDecoderBlock2D"] * 2,
+        block_out_channels=(16, 16),
+        norm_num_groups=4,
+        mid_block_add_attention=False,
+        sample_size=side,
+    )
+    unet = UNet2DConditionModel(
+        sample_size=side // 2,
+        block_out_channels=widths,
+        layers_per_block=1,
+        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
+        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
+        cross_attention_dim=TEXT_WIDTH,
+        attention_head_dim=2,
+        norm_num_groups=8,
+    )
+    # Stable Diffusion 1.4's own noise schedule and sampler.
+    scheduler = PNDMScheduler(
+        beta_start=0.00085,
+        beta_end=0.012,
+        beta_schedule="scaled_linear",
+        skip_prk_steps=True,
+        steps_offset=1,
+        prediction_type=prediction_type,
+    )
+    return StableDiffusionPipeline(
+        vae, CLIPTextModel(text).eval(), tokenizer, unet, scheduler, None, None, requires_safety_checker=False
+    )
+
+
+def train_autoencoder(vae, images, steps):
+    def loss_of(rows):
+        with mixed_precision(CPU):
+            posterior = vae.encode(images[rows]).latent_dist
+            restored = vae.decode(posterior.sample()).sample
+        return (restored.float() - images[rows]).square().mean() + 1e-6 * posterior.kl().float().mean()
+
+    train(vae, loss_of, torch.ones(len(images)), Schedule(steps, 5e-3, 32), "Training the VAE")
+    latents = in_batches(lambda batch: vae.encode(batch).latent_dist.mode(), CPU, images)
+    vae.register_to_config(scaling_factor=1 / float(latents.std()))
+    return latents * vae.config.scaling_factor
+
+
+def train_pipeline(images, digits, seed, vae_steps=600, unet_steps=2500):
+    with seeded(seed):
+        captions = [wording.format(word) for wording in WORDINGS for word in WORDS]
+        pipeline = untrained_pipeline(captions, images.shape[-1])
+        latents = train_autoencoder(pipeline.vae, images, vae_steps)
+        with torch.no_grad():
+            texts = pipeline.encode_prompt([*captions, ""], CPU, 1, False)[0]
+
+        def loss_of(rows):
+            asked = digits[rows] + len(WORDS) * torch.randint_like(rows, len(WORDINGS))
+            asked[torch.rand(len(rows)) < 0.1] = len(captions)
+            timesteps, noise = torch.randint_like(rows, 1000), torch.randn_like(latents[rows])
+            with mixed_precision(CPU):
+                noisy = pipeline.scheduler.add_noise(latents[rows], noise, timesteps)
+                errors = (pipeline.unet(noisy, timesteps, texts[asked]).sample.float() - noise).square()
+            # Plain ε loss learns the prompt too slowly for a model trained in minutes.
+            return (errors.mean((1, 2, 3)) / pipeline.scheduler.alphas_cumprod[timesteps].clamp(min=0.03)).mean()
+
+        train(pipeline.unet, loss_of, torch.ones(len(images)), Schedule(unet_steps, 4e-3), "Training the UNet")
+    return pipeline

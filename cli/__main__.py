@@ -1,0 +1,5 @@
+"""For launchers that take a module: accelerate launch --module invdiff_cli fit ..."""
+
+from .main import main
+
+main()

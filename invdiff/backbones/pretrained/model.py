@@ -1,0 +1,184 @@
+"""A diffusers pipeline as a denoiser: Stable Diffusion 1.x, 2.x and XL, or an unconditional DDPM."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import torch
+from diffusers import DDIMScheduler
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from invdiff.backbones import pictures
+from invdiff.backbones.embedding import Embedding
+from invdiff.backbones.pretrained.guides import LoraGuide, UNetGuide, narrow_unet
+from invdiff.backbones.pretrained.noise import Noise
+from invdiff.backbones.pretrained.texts import EMPTY, Texts
+from invdiff.batches import in_batches, in_pieces
+from invdiff.cache import digest
+from invdiff.denoiser import Budget, Denoiser, Network
+from invdiff.errors import InvdiffError
+from invdiff.hardware import mixed_precision
+from invdiff.trainer import Schedule
+
+# Weights × positions: 6e7 for a toy model, 4e10 for a DDPM of CIFAR-10 and 3.5e12 for Stable Diffusion 1.4.
+LARGE = 1e9
+# As much of that as runs at once without a large model's activations passing a few gigabytes.
+AT_ONCE = 1e12
+SMALL_BUDGET = Budget(trial_samples=500, profile_levels=())
+LARGE_BUDGET = Budget(8, sampling_batch=16, trial_samples=160, most_trial_prompts=8, band_rows=32, profile_levels=())
+# The paper's rates for weights that are trained already. A new G takes Muon's.
+RATES = {"base": 1e-5, "copy": 1e-5, "lora": 2e-3, "guide": 3e-3}
+SMALL_MODEL_TUNING_RATE = 1e-4
+SAMPLING_STEPS = 20
+THUMBNAIL = 64
+
+
+class Pretrained(Denoiser):
+    """Samples are the VAE's latents, or pixels if there is none. `balanced` is explained in `Noise`."""
+
+    def __init__(
+        self,
+        pipeline: Any,
+        *,
+        balanced: bool,
+        side: int | None = None,
+        sampling_steps: int = SAMPLING_STEPS,
+        micro_batch: int | None = None,
+        embedding: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.unet = pipeline.unet
+        self.pipeline = pipeline
+        config = self.unet.config
+        if config.in_channels != config.out_channels or self.unet.class_embedding is not None:
+            raise InvdiffError("The model takes a mask, a depth map or a class, and invdiff can give it only a prompt.")
+        reduction = getattr(pipeline, "vae_scale_factor", 1)
+        self.side = side or config.sample_size * reduction
+        step = reduction * 2 ** (len(config.block_out_channels) - 1)
+        if self.side % step:
+            raise InvdiffError(f"resolution: this model needs a multiple of {step}.")
+        self.shape = torch.Size([config.in_channels, self.side // reduction, self.side // reduction])
+        cost = self.unet.num_parameters() * self.shape[1:].numel()
+        self.large = cost > LARGE
+        self.budget = LARGE_BUDGET if self.large else SMALL_BUDGET
+        self.piece = micro_batch or max(1, min(self.budget.sampling_batch, int(AT_ONCE / cost)))
+        self.noise = Noise(pipeline.scheduler.config, balanced)
+        self.texts = Texts(pipeline, self.side)
+        self.sampling_steps = sampling_steps
+        self.embedding_name = embedding
+
+    @property
+    def vae(self) -> Any:
+        return getattr(self.pipeline, "vae", None)
+
+    @property
+    def has_safety_checker(self) -> bool:
+        return getattr(self.pipeline, "safety_checker", None) is not None
+
+    def add_noise(self, clean: Tensor, noise: Tensor, level: Tensor) -> Tensor:
+        alpha, sigma = self.noise.scales(level)
+        return alpha * clean + sigma * noise
+
+    def target(self, clean: Tensor, noise: Tensor, level: Tensor) -> Tensor:
+        return self.noise.target(clean, noise, level)
+
+    def _predict(self, noisy: Tensor, level: Tensor, conditions: Tensor) -> Tensor:
+        with mixed_precision(noisy.device, self.large):
+            output = self.unet(noisy, self.noise.timesteps(level), **self.texts.inputs(conditions)).sample
+        return output.float() / self.noise.gain(level)
+
+    def predict(self, noisy: Tensor, level: Tensor, conditions: Tensor) -> Tensor:
+        return in_pieces(self._predict, self.piece, noisy, level, conditions)
+
+    def scheduler(self) -> Any:
+        scheduler = DDIMScheduler.from_config(self.pipeline.scheduler.config, clip_sample=self.vae is None)
+        scheduler.set_timesteps(self.sampling_steps)
+        return scheduler
+
+    def step_options(self) -> dict[str, Any]:
+        return {"use_clipped_model_output": self.vae is None}
+
+    def for_scheduler(self, prediction: Tensor, level: Tensor) -> Tensor:
+        return prediction * self.noise.gain(level)
+
+    def null_conditions(self, conditions: Tensor) -> Tensor | None:
+        return torch.full_like(conditions, EMPTY) if self.texts.conditional else None
+
+    def schedule(self, steps: int, network: Network) -> Schedule:
+        new = network in ("guide", "lora")
+        rate = RATES[network] if new or self.large else SMALL_MODEL_TUNING_RATE
+        return Schedule(steps, rate, self.budget.batch_size, muon=network == "guide")
+
+    def build_guide(self, size: float, code_size: int) -> UNetGuide:
+        # Shown what the base predicts, a small G has only to say what should change. The paper's G is not shown it.
+        unet = narrow_unet(self.unet, size, reads_base=self.noise.balanced)
+        return UNetGuide(unet, code_size, self.noise, self.texts, int(self.piece / min(size, 1)), additive=True)
+
+    def build_copy(self, code_size: int) -> UNetGuide:
+        unet = copy.deepcopy(self.unet).float()
+        if self.large:
+            unet.enable_gradient_checkpointing()
+        return UNetGuide(unet, code_size, self.noise, self.texts, self.piece, additive=False)
+
+    def build_lora(self, rank: int, code_size: int) -> LoraGuide:
+        return LoraGuide(self.unet, rank, code_size, self.noise, self.texts, self.piece)
+
+    def _through_vae(self, function: Any, inputs: Tensor) -> Tensor:
+        def run(batch: Tensor) -> Tensor:
+            # Never float16, in which some of these VAEs overflow.
+            with mixed_precision(batch.device, self.large):
+                return function(batch)
+
+        return in_batches(run, self.device, inputs, size=self.piece)
+
+    def encode(self, images: Tensor) -> Tensor:
+        if self.vae is None:
+            return images if self.shape[0] == 3 else images.mean(1, keepdim=True)
+        latents = self._through_vae(lambda batch: self.vae.encode(batch).latent_dist.mode(), images)
+        return latents * self.vae.config.scaling_factor
+
+    def decode(self, samples: Tensor) -> Tensor:
+        if self.vae is not None:
+            samples = samples / self.vae.config.scaling_factor
+            samples = self._through_vae(lambda batch: self.vae.decode(batch).sample, samples)
+        return samples.clamp(-1, 1).expand(-1, 3, -1, -1)
+
+    @torch.no_grad()
+    def screened(self, images: Tensor) -> Tensor:
+        """The images after the pipeline's safety checker, which makes some black."""
+        if not self.has_safety_checker:
+            return images
+        flags = self.pipeline.run_safety_checker(images.clone(), self.device, torch.float32)[1]
+        return images.masked_fill(torch.tensor(flags).view(-1, 1, 1, 1), -1)
+
+    @cached_property
+    def embedding(self) -> Embedding | None:
+        return Embedding(self.embedding_name) if self.embedding_name else None
+
+    @cached_property
+    def encoding_key(self) -> str:
+        """Stands for everything that `encode` and `describe` depend on."""
+        settings = self.vae and {key: value for key, value in sorted(self.vae.config.items()) if key[0] != "_"}
+        return digest(self.vae, settings, self.side, self.shape, self.embedding and self.embedding.key)
+
+    def _views(self, images: Tensor) -> dict[str, Tensor]:
+        views = pictures.summarise(F.adaptive_avg_pool2d(images, min(self.side, THUMBNAIL)))
+        return views | ({"embedding": self.embedding(images)} if self.embedding else {})
+
+    def describe(self, images: Tensor) -> Tensor:
+        """All views side by side [B, D]. Classifiers learn from these, since latents would need far more data."""
+        return torch.cat(list(self._views(images).values()), dim=1)
+
+    def perceive(self, clean: Tensor) -> Tensor:
+        return torch.cat([self.describe(self.decode(batch)) for batch in clean.split(self.budget.sampling_batch)])
+
+    @cached_property
+    def _view_sizes(self) -> dict[str, int]:
+        return {name: view.shape[1] for name, view in self._views(torch.zeros(1, 3, self.side, self.side)).items()}
+
+    def summarise(self, clean: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self._view_sizes, clean.split(list(self._view_sizes.values()), dim=1), strict=True))
+
+    def build_features(self, shape: torch.Size, width: int) -> nn.Module:
+        return nn.Sequential(nn.BatchNorm1d(shape[0], eps=1e-3), super().build_features(shape, width))

@@ -1,0 +1,138 @@
+"""Public data sets as their makers lay them out, and the choice between those and a plain image folder."""
+
+import logging
+import re
+from pathlib import Path, PurePosixPath
+
+import pandas as pd
+
+from invdiff.errors import InvdiffError, some_of
+from invdiff.tasks.image.listing import IMAGE_SUFFIXES, METADATA_NAMES, Listing, list_folder, visible_files
+from invdiff.tasks.image.prompt_lists import with_article
+from invdiff.tasks.prompted.metadata import NoSuchColumn, read_metadata
+
+SPLIT_NUMBERS = {"train": "0", "valid": "1", "test": "2"}
+RACES = {
+    **dict.fromkeys(("white", "middle eastern", "latino hispanic"), "White"),
+    **dict.fromkeys(("east asian", "southeast asian"), "Asian"),
+    "indian": "Indian",
+    "black": "Black",
+}
+LABEL_AND_BIAS = re.compile(r"\d+_(\d+)_(\d+)")
+CLASS_AND_NUMBER = re.compile(r"(.+)_\d+")
+
+log = logging.getLogger(__name__)
+
+
+def decoded(table: pd.DataFrame, column: str, meanings: dict[str, str], origin: Path) -> pd.Series:
+    if column not in table:
+        raise InvdiffError(f"{origin} has no column '{column}'.")
+    values = table[column].str.lower().str.replace("_", " ").str.removesuffix(".0").map(meanings)
+    if values.isna().any():
+        row = table[values.isna()].iloc[0]
+        raise InvdiffError(f"{origin}: '{column}' is {row[column]!r} for {row.iloc[0]}, not {'/'.join(meanings)}.")
+    return values
+
+
+def listed(folder: Path, home: Path, names: pd.Series, table: pd.DataFrame, origin: Path, split: str) -> Listing:
+    """`names` are relative to `home`."""
+    prefix = PurePosixPath(home.relative_to(folder).as_posix())
+    table = table.assign(file_name=[str(prefix / name.replace("\\", "/")) for name in names])
+    log.info(f"Using the {len(table):,} images of the {split} split in {origin}.")
+    return Listing.checked(folder, table, str(origin))
+
+
+def waterbirds(folder: Path, path: Path, split: str) -> Listing:
+    table = read_metadata(path, "img_filename")
+    table = table[decoded(table, "split", {number: name for name, number in SPLIT_NUMBERS.items()}, path) == split]
+    species = table["img_filename"].str.extract(r"\d+\.([^/\\]+)[/\\]", expand=False).fillna("")
+    table = table.assign(
+        text=[name and with_article(name.replace("_", " ")) for name in species],
+        bird=decoded(table, "y", {"0": "landbird", "1": "waterbird"}, path),
+        place=decoded(table, "place", {"0": "land", "1": "water"}, path),
+    )
+    return listed(folder, path.parent, table["img_filename"], table, path, split)
+
+
+def celeba_table(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
+    if path.suffix.lower() == ".csv":
+        return read_metadata(path, "image_id")
+    rows = [line.split() for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()]
+    rows = [row for row in rows if row]
+    if columns is None:
+        if len(rows) < 3 or rows[0] != [str(len(rows) - 2)]:
+            raise InvdiffError(f"{path} must start with its number of rows. It may have been cut short.")
+        columns, rows = [name.lower() for name in rows[1]], rows[2:]
+    if uneven := [row[0] for row in rows if len(row) != 1 + len(columns)]:
+        raise InvdiffError(f"{path} needs {len(columns)} value(s) for {some_of(uneven)}.")
+    return pd.DataFrame(rows, columns=["image_id", *columns])
+
+
+def celeba(folder: Path, path: Path, named: dict[str, Path], split: str) -> Listing:
+    table = celeba_table(path)
+    partition = named.get("list_eval_partition.txt") or named.get("list_eval_partition.csv")
+    if partition is None:
+        raise InvdiffError(f"{folder} needs CelebA's list_eval_partition file, to keep its test images out.")
+    table = table.merge(celeba_table(partition, ["partition"]), "left", "image_id").fillna("")
+    splits = decoded(table, "partition", {number: name for name, number in SPLIT_NUMBERS.items()}, partition)
+    table = table[splits == split].drop(columns="partition")
+    flags = {name: decoded(table, name, {"1": "yes", "-1": "no"}, path) for name in table if name != "image_id"}
+    hair = decoded(table, "blond_hair", {"1": "with", "-1": "without"}, path)
+    table = table.assign(**flags, text="a face of a celebrity " + hair + " blond hair")
+    # Kaggle's copy has the folder of images twice, one inside the other.
+    homes = (named[name].parent for name in table["image_id"] if name in named)
+    return listed(folder, next(homes, folder / "img_align_celeba"), table["image_id"], table, path, split)
+
+
+def fairface(folder: Path, path: Path, split: str) -> Listing:
+    table = read_metadata(path, "file")
+    gender = decoded(table, "gender", {"female": "female", "male": "male"}, path)
+    table = table.assign(text="a face of a " + gender, gender=gender, race=decoded(table, "race", RACES, path))
+    return listed(folder, path.parent, table["file"], table, path, split)
+
+
+def named_by_parts(folder: Path, images: list[Path], pattern: re.Pattern[str], split: str) -> Listing:
+    matches = [pattern.fullmatch(image.stem) for image in images]
+    if odd := [image for image, match in zip(images, matches, strict=True) if not match]:
+        raise InvdiffError(f"These are not named as the other images of {folder} are: {some_of(odd)}.")
+    table = pd.DataFrame([match.groups() for match in matches if match], columns=["text", "bias"][: pattern.groups])
+    return listed(folder, folder, pd.Series([str(image.relative_to(folder)) for image in images]), table, folder, split)
+
+
+def aligned_and_conflicting(folder: Path, images: list[Path], homes: list[Path], split: str) -> Listing:
+    """CMNIST, Corrupted CIFAR-10 and BFFHQ."""
+    if split == "train" and len(homes) > 1:
+        raise InvdiffError(f"{folder} holds several ratios. Point --data at one of them: {some_of(homes)}.")
+    wanted = {"align", "conflict"} if split == "train" else {split}
+    chosen = [image for image in images if wanted.intersection(image.relative_to(folder).parts)]
+    return named_by_parts(folder, chosen, LABEL_AND_BIAS, split)
+
+
+def list_images(folder: Path, split: str = "train", captioned: bool = True) -> Listing:
+    """`split` is `train`, `valid` or `test`. Without `captioned`, images need no prompt."""
+    if not folder.is_dir():
+        raise InvdiffError(f"{folder} is not a folder.")
+    files = visible_files(folder)
+    named = {file.name.lower(): file for file in files}
+    if any(name in named for name in METADATA_NAMES):
+        try:
+            return list_folder(folder, files, captioned)
+        except NoSuchColumn as fault:
+            try:
+                return waterbirds(folder, fault.path, split)
+            except NoSuchColumn:
+                raise fault from None
+    if path := named.get("list_attr_celeba.txt") or named.get("list_attr_celeba.csv"):
+        return celeba(folder, path, named, split)
+    if path := named.get(f"fairface_label_{'train' if split == 'train' else 'val'}.csv"):
+        return fairface(folder, path, split)
+    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+    parents = {image.parent for image in images}
+    if not any(str(image.with_suffix(".txt").name).lower() in named for image in images[:100]):
+        homes = sorted({one.parent.parent for one in parents if one.parent.name == "align" and one != folder})
+        if homes and any(LABEL_AND_BIAS.fullmatch(image.stem) for image in images):
+            return aligned_and_conflicting(folder, images, homes, split)
+        # BAR. Elsewhere such names are a camera's, as in IMG_0001.
+        if parents == {folder / "train", folder / "test"} and CLASS_AND_NUMBER.fullmatch(images[0].stem):
+            return named_by_parts(folder, [one for one in images if one.parent.name == split], CLASS_AND_NUMBER, split)
+    return list_folder(folder, files, captioned)

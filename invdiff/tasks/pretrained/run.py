@@ -1,0 +1,164 @@
+"""A run of a pretrained pipeline, which stays where it is and is loaded when first needed."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from invdiff.backbones.pretrained.attachment import Attachment, LoraAttachment, NetworkAttachment, detach
+from invdiff.backbones.pretrained.guides import UNetGuide
+from invdiff.backbones.pretrained.model import Pretrained
+from invdiff.backbones.pretrained.pipelines import load_pipeline, matches
+from invdiff.data import Dataset
+from invdiff.denoiser import Denoiser
+from invdiff.errors import InvdiffError
+from invdiff.evaluation import Evaluation, Metric, draw
+from invdiff.guidance import GuideConfig
+from invdiff.run_folder import BASE_SAMPLES, StrPath
+from invdiff.sampling import Sampler
+from invdiff.tasks.image.image_set import label_columns, list_data
+from invdiff.tasks.image.picture_run import PictureManifest, PictureRun
+from invdiff.tasks.image.pixels import check_images, is_blank
+from invdiff.tasks.image.settings import ImageSettings
+from invdiff.tasks.pretrained.base import as_base, explaining_memory, freeze
+from invdiff.tasks.pretrained.examples import captions_of, encoded, unencoded
+from invdiff.tasks.pretrained.export import as_exported
+from invdiff.tasks.prompted.examples import Examples
+from invdiff.tasks.prompted.run import SampleRequest, read_record
+from invdiff.weights import load_base, load_guidance
+
+log = logging.getLogger(__name__)
+
+
+class PretrainedManifest(PictureManifest):
+    task: Literal["pretrained"] = "pretrained"
+    original: list[float]
+    """The signature of the UNet as it was loaded."""
+    signature: list[float]
+    """That of the UNet that the guide was trained for, which differs after fine-tuning."""
+    export_scale: float | None = None
+
+
+class PretrainedRun(PictureRun[PretrainedManifest]):
+    def __init__(self, path: Path, manifest: PretrainedManifest, base: Pretrained | None = None) -> None:
+        super().__init__(path, manifest)
+        self.source = manifest.settings.backbone
+        if base is not None:
+            self.base = base
+
+    @classmethod
+    def load(cls, folder: Path, source: StrPath | None = None) -> "PretrainedRun":
+        run = cls(folder, read_record(folder, PretrainedManifest))
+        run.source = str(source or run.source)
+        run.factors = run._read_factors()
+        return run
+
+    def _check_base(self, unet: Any, expected: Sequence[float], advice: str) -> None:
+        if not matches(unet, expected):
+            raise InvdiffError(f"This is not the model that the guide in {self.path} was trained for. {advice}")
+
+    def _load_pipeline(self, **options: Any) -> Any:
+        pipeline = load_pipeline(self.source, **options)
+        self._check_base(pipeline.unet, self.manifest.original, f"That was {self.manifest.settings.backbone}.")
+        if self.manifest.settings.base_steps:
+            load_base(self.path, pipeline.unet)
+        return pipeline
+
+    @cached_property
+    def base(self) -> Pretrained:
+        base = as_base(self._load_pipeline(), self.manifest.settings)
+        freeze(base, self.manifest.settings)
+        return base
+
+    def _open_late(self) -> None:
+        self.open(self.base, self.base.shape)
+
+    def _conditions(self, base: Denoiser, texts: Sequence[str]) -> Tensor:
+        return self.base.texts.number(texts)
+
+    def _prepare(self, prompts: str | Sequence[str] | None, request: SampleRequest) -> tuple[Sampler, list[str]]:
+        if prompts and not self.base.texts.conditional and list(prompts) != self.prompts:
+            raise InvdiffError("This model takes no prompts.")
+        return super()._prepare(prompts, request)
+
+    @contextmanager
+    def writing(self, out: StrPath, *command: object) -> Iterator[Path]:
+        with explaining_memory(), super().writing(out, *command) as scratch:
+            yield scratch
+
+    def decode(self, samples: Tensor) -> Tensor:
+        return self.base.decode(samples)
+
+    def shown(self, samples: Tensor) -> Tensor:
+        images = self.base.screened(self.decode(samples))
+        if blanks := int(is_blank(images).sum()):
+            log.warning(f"The model's safety checker blanked {blanks} image(s).")
+        return images
+
+    def read_examples(self, settings: ImageSettings) -> Examples:
+        listing = list_data(Path(settings.data or self.path / BASE_SAMPLES), settings, self.base.texts.conditional)
+        captions, columns = (
+            captions_of(self.base, listing, settings.caption_column),
+            label_columns(listing, settings.attributes),
+        )
+        check_images(listing.paths)
+        return encoded(self.base, listing, unencoded(self.base, listing, captions, columns, self.prompts))
+
+    def _unblanked(self, drawn: Dataset) -> Dataset:
+        if not self.base.has_safety_checker:
+            return drawn
+        batches = drawn.samples.split(self.base.budget.sampling_batch)
+        blank = torch.cat([is_blank(self.base.screened(self.decode(batch))) for batch in batches])
+        if blank.all():
+            raise InvdiffError("The model's safety checker blanked every image, so there is nothing to measure.")
+        return drawn[~blank]
+
+    @explaining_memory()
+    def _score(self, drawn: Sequence[Dataset], examples: Examples, *judges: Any) -> Evaluation:
+        seen = [self._unblanked(one) for one in drawn]
+        evaluation = super()._score(seen, examples, *judges)
+        if self.base.has_safety_checker:
+            before, after = (len(whole) - len(part) for whole, part in zip(drawn, seen, strict=True))
+            evaluation.metrics["blanks"] = Metric(title="Safety-checker blanks, left out", before=before, after=after)
+        if self.manifest.export_scale:
+            with as_exported(self.sampler, self.manifest.export_scale) as sampler:
+                exported = self._unblanked(draw(sampler, drawn[0].prompts, self.manifest.settings.seed))
+            for key, metric in super()._score([seen[0], exported], examples).metrics.items():
+                if metric.after_by_prompt or key == "prompt_fidelity":
+                    metric.title = f"Exported LoRA: {metric.title[0].lower()}{metric.title[1:]}"
+                    evaluation.metrics[f"exported_{key}"] = metric
+        return evaluation
+
+    def attach(self, pipeline: Any, delta: float | None = None) -> Attachment:
+        """Put the guide on a diffusers pipeline, until `invdiff.detach` or the end of a `with` block."""
+        settings, request = self.manifest.settings, SampleRequest.parse({"num": 1, "delta": delta})
+        advice = (
+            "Its base was fine-tuned: use run.pipeline()." if settings.base_steps else f"That was {settings.backbone}."
+        )
+        self._check_base(pipeline.unet, self.manifest.signature, advice)
+        if self.manifest.guide is None:
+            raise InvdiffError(f"{self.path} holds no guide. {self.findings[0]}")
+        detach(pipeline)
+        config: GuideConfig = self.manifest.guide.model_copy(
+            update=request.model_dump(include={"delta"}, exclude_none=True)
+        )
+        # A view of the user's pipeline, from which the guide takes its shape. Nothing in it is moved or frozen.
+        base = Pretrained(pipeline, balanced=settings.recipe == "auto", side=self.manifest.side)
+        rest = (pipeline, config, base.noise, self._find_prompt)
+        if config.rank:
+            return LoraAttachment.load(self.path, *rest)
+        guidance = load_guidance(self.path, base, config)
+        assert guidance and isinstance(guidance.guide, UNetGuide)
+        return NetworkAttachment(guidance.guide.requires_grad_(False), *rest)
+
+    def pipeline(self, **options: Any) -> Any:
+        """A new diffusers pipeline with the guide on it. `options` go to `from_pretrained`."""
+        pipeline = self._load_pipeline(**options)
+        if self.has_guide:
+            self.attach(pipeline)
+        return pipeline

@@ -1,0 +1,36 @@
+"""environments.csv: written for people to read, and read back once they have corrected it."""
+
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from invdiff.environments import Environments, Factor
+from invdiff.errors import InvdiffError, some_of
+from invdiff.findings import environment_table
+from invdiff.report import FORMULA_STARTS, as_cell
+from invdiff.tasks.prompted.examples import Examples, column_factor, tidy
+from invdiff.tasks.prompted.metadata import read_metadata
+
+
+def write_environments(path: Path, examples: Examples, environments: Environments) -> None:
+    table = environment_table(environments, examples.data.prompts)
+    table["environment"] = table["environment"].map(as_cell)
+    # With ./ in front, a file name is no formula and still names its file.
+    table.insert(0, "file_name", [f"./{name}" if name.startswith(FORMULA_STARTS) else name for name in examples.names])
+    table.to_csv(path, index=False, float_format="%.4g")
+
+
+def read_environments(path: Path, names: Sequence[str]) -> Factor:
+    table = read_metadata(path)
+    if "environment" not in table:
+        raise InvdiffError(f"{path} needs the columns file_name and environment.")
+    table.index = [str(PurePosixPath(name.replace("\\", "/"))) for name in table["file_name"]]
+    faults = {
+        "lists these more than once": table.index[table.index.duplicated()],
+        "lists samples that the data lacks": table.index.difference(names),
+        "has no environment for": sorted(set(names).difference(table.index[table["environment"] != ""])),
+    }
+    for fault, rows in faults.items():
+        if len(rows):
+            raise InvdiffError(f"{path} {fault}: {some_of(list(rows))}.")
+    values = table["environment"][list(names)]
+    return column_factor(path.name, [tidy(one[1:] if as_cell(one[1:]) == one else one) for one in values])

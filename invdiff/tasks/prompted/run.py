@@ -1,0 +1,231 @@
+"""What the runs of all tasks with prompts share: their record, sampling, measuring and files."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+from pydantic import Field
+from safetensors.torch import load_file
+from torch import Tensor
+
+from invdiff.data import Dataset
+from invdiff.denoiser import Denoiser
+from invdiff.environments import Factor
+from invdiff.errors import InvdiffError, some_of
+from invdiff.evaluation import Evaluation, Metric, before_and_after, evaluate
+from invdiff.guidance import GuideConfig
+from invdiff.journal import note
+from invdiff.report import write_report
+from invdiff.run_folder import MANIFEST, StrPath, read_manifest, reading, write_manifest
+from invdiff.sampling import Sampler
+from invdiff.settings import Validated
+from invdiff.tasks.prompted.examples import Examples, tidy
+from invdiff.tasks.prompted.settings import PromptedSettings
+from invdiff.tracking import record
+from invdiff.weights import load_guidance, save_networks, save_weights
+from invdiff.workspace import claim_empty, staged, working
+
+MOST_SAMPLES = 200_000
+
+log = logging.getLogger(__name__)
+
+
+class FactorRecord(Validated):
+    source: str
+    names: list[str]
+    cells: list[list[str]]
+
+
+class Manifest(Validated):
+    task: str
+    settings: PromptedSettings
+    prompts: list[str]
+    data_fingerprint: str
+    findings: list[str]
+    shortcut_found: bool | None
+    factors: list[FactorRecord]
+    guide: GuideConfig | None
+
+
+class SampleRequest(Validated):
+    num: int = Field(ge=1)
+    seed: int = Field(0, ge=0, lt=2**32)
+    delta: float | None = Field(None, ge=0)
+    guidance_scale: float | None = Field(None, ge=0, le=30)
+
+
+def check_sample_count(num: int, prompt_count: int) -> None:
+    if SampleRequest.parse({"num": num}).num * prompt_count > MOST_SAMPLES:
+        raise InvdiffError(f"That makes {num * prompt_count:,} samples, and the limit is {MOST_SAMPLES:,} at a time.")
+
+
+Record = TypeVar("Record", bound=Manifest)
+# Further metrics, from the samples drawn before and after and from the run's examples.
+Judge = Callable[[Sequence[Dataset], Examples], dict[str, Metric]]
+
+
+def read_record(folder: Path, kind: type[Record]) -> Record:
+    with reading(folder / MANIFEST):
+        return kind.model_validate(read_manifest(folder))
+
+
+class PromptedRun(ABC, Generic[Record]):
+    PICTURES: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, path: Path, manifest: Record) -> None:
+        self.path = path
+        self.manifest = manifest
+        self.factors: Sequence[Factor] = ()
+
+    @abstractmethod
+    def read_examples(self, settings: Any) -> Examples:
+        """What the run was fitted on, with the labels that `settings` name as attributes."""
+
+    @abstractmethod
+    def draw_pictures(self, folder: Path, examples: Examples) -> None:
+        """Write the files of `PICTURES`."""
+
+    def _conditions(self, base: Denoiser, texts: Sequence[str]) -> Tensor:
+        for text in texts:
+            if text not in self.prompts:
+                name, known = self.manifest.settings.backbone, some_of(list(map(repr, self.prompts)), 12)
+                raise InvdiffError(f"{name} knows only the prompts it was trained on, and not {text!r}: {known}.")
+        return torch.tensor([self.prompts.index(text) for text in texts])
+
+    def open(self, base: Denoiser, shape: torch.Size) -> None:
+        """Put the saved guide on `base`, whose samples have this shape."""
+        guidance, bank = load_guidance(self.path, base, self.manifest.guide), self._conditions(base, self.prompts)
+        self.sampler = Sampler(base, shape, bank, self.manifest.settings.guidance_scale, guidance)
+        self.factors = self._read_factors()
+
+    def _open_late(self) -> None:
+        """For a run whose base is too large to load with it."""
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        self._open_late()
+        return vars(self)["sampler"]
+
+    def _read_factors(self) -> Sequence[Factor]:
+        with reading(self.path / "environments.safetensors") as path:
+            memberships, records = load_file(path), self.manifest.factors
+            return [Factor(one.source, one.names, memberships[str(index)]) for index, one in enumerate(records)]
+
+    @property
+    def evaluation(self) -> Evaluation:
+        with reading(self.path / "metrics.json", "Evaluate the run to write it again.") as path:
+            return Evaluation.model_validate_json(path.read_bytes())
+
+    @property
+    def prompts(self) -> list[str]:
+        return self.manifest.prompts
+
+    @property
+    def findings(self) -> list[str]:
+        return self.manifest.findings
+
+    @property
+    def shortcut_found(self) -> bool | None:
+        """None under the `paper` and `released` recipes, which do not test for one."""
+        return self.manifest.shortcut_found
+
+    @property
+    def has_guide(self) -> bool:
+        return self.manifest.guide is not None
+
+    @property
+    def pictures(self) -> dict[str, Path]:
+        return {heading: self.path / name for heading, name in self.PICTURES.items()}
+
+    def tables(self, evaluation: Evaluation | None = None) -> dict[str, list[list[str]]]:
+        evaluation = evaluation or self.evaluation
+        cells = {f"Training samples in each environment, by {one.source}": one.cells for one in self.manifest.factors}
+        return cells | {f"Metrics, from {evaluation.samples_per_prompt} samples a prompt": evaluation.rows()}
+
+    def _find_prompt(self, text: str) -> int | None:
+        return self.prompts.index(tidy(text)) if tidy(text) in self.prompts else None
+
+    def _prepare(self, prompts: str | Sequence[str] | None, request: SampleRequest) -> tuple[Sampler, list[str]]:
+        """A sampler whose prompts are those asked for, and their texts."""
+        texts = [tidy(text) for text in ([prompts] if isinstance(prompts, str) else prompts or self.prompts)]
+        check_sample_count(request.num, len(texts))
+        sampler = replace(self.sampler, bank=self._conditions(self.sampler.base, texts))
+        if request.guidance_scale is not None:
+            sampler = replace(sampler, guidance_scale=request.guidance_scale)
+        if guidance := sampler.guidance:
+            shares = guidance.config.shares_of([self._find_prompt(text) for text in texts])
+            delta = guidance.config.delta if request.delta is None else request.delta
+            sampler = replace(sampler, guidance=guidance.adjusted(shares=shares, delta=delta))
+        return sampler, texts
+
+    @contextmanager
+    def writing(self, out: StrPath, *command: object) -> Iterator[Path]:
+        """A scratch folder whose files become the new folder `out`. The same `command` resumes after a kill."""
+        folder = claim_empty(out, command)
+        with working(folder, command), staged(folder, replace=False) as scratch:
+            self._note_model()
+            yield scratch
+
+    def _note_model(self) -> None:
+        note(self.manifest, self.sampler.base, self.sampler.guidance and self.sampler.guidance.guide)
+
+    def examples(self, attributes: str | Sequence[str] = (), data: StrPath | None = None) -> Examples:
+        """What the run was fitted on. It remembers further `attributes`, and `data` if that has moved."""
+        settings = self.manifest.settings.model_copy()
+        added = [attributes] if isinstance(attributes, str) else attributes
+        settings.attributes = list(dict.fromkeys([*settings.attributes, *added]))
+        if data is not None:
+            settings.data = str(Path(data).expanduser().resolve())
+        elif settings.data and not Path(settings.data).exists():
+            raise InvdiffError(f"The run's data is no longer in {settings.data}. Point at it with --data.")
+        examples = self.read_examples(settings)
+        if examples.fingerprint() != self.manifest.data_fingerprint:
+            raise InvdiffError("The data's file names or prompts are not those that the run was fitted on.")
+        for name in settings.attributes:
+            examples.factor(name)
+        self.manifest.settings = settings
+        return examples
+
+    def _evaluate(
+        self, num: int | None, attributes: str | Sequence[str], data: StrPath | None, *judges: Judge
+    ) -> Evaluation:
+        if num is not None:
+            check_sample_count(num, len(self.prompts))
+        with working(self.path, ("evaluate", num)):
+            examples = self.examples(attributes, data)
+            self._note_model()
+            note(examples.data.samples)
+            return self.measure(examples, num, *judges)
+
+    def _score(self, drawn: Sequence[Dataset], examples: Examples, *judges: Judge) -> Evaluation:
+        settings = self.manifest.settings
+        attributes = [examples.factor(name) for name in settings.attributes]
+        note(*(factor.membership for factor in attributes))
+        evaluation = evaluate(self.sampler, drawn, examples.data, self.factors, attributes, settings.seed)
+        for judge in judges:
+            evaluation.metrics |= judge(drawn, examples)
+        return evaluation
+
+    def measure(self, examples: Examples, num: int | None = None, *judges: Judge) -> Evaluation:
+        log.info("Measuring.")
+        settings = self.manifest.settings
+        evaluation = self._score(before_and_after(self.sampler, settings.seed, num), examples, *judges)
+        record({f"metrics/{key}": metric.after for key, metric in evaluation.metrics.items()})
+        with staged(self.path, replace=True) as scratch:
+            (scratch / "metrics.json").write_text(evaluation.model_dump_json(indent=2) + "\n", encoding="utf-8")
+            write_report(scratch / "report.html", self.findings, self.pictures, self.tables(evaluation), settings)
+            write_manifest(scratch, self.manifest.model_dump())
+        return evaluation
+
+    def write_model(self, folder: Path, base: torch.nn.Module | None) -> None:
+        """`base` is the part of the base that lives in the run."""
+        save_networks(folder, base, self.sampler.guidance)
+        memberships = {str(index): factor.membership for index, factor in enumerate(self.factors)}
+        save_weights(folder / "environments.safetensors", memberships)
+        write_manifest(folder, self.manifest.model_dump())

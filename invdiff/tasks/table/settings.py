@@ -1,0 +1,19 @@
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from invdiff.settings import Names
+from invdiff.tasks.prompted.settings import PromptedSettings
+
+
+class TableSettings(PromptedSettings):
+    """`data` is None for a DataFrame."""
+
+    caption_column: str | None = None
+    ignore: Names = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _refuse_lora(self) -> Self:
+        if self.lora_rank:
+            raise ValueError("lora_rank is for pretrained image models")
+        return self

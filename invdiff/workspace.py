@@ -1,0 +1,181 @@
+"""Writing to a user's folder: one process at a time, losing nothing, and leaving enough behind to resume."""
+
+import errno
+import hashlib
+import json
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock, Timeout
+
+from invdiff.errors import InvdiffError
+from invdiff.processes import gathered, process_number
+from invdiff.run_folder import MANIFEST, StrPath, own_files
+
+UNFINISHED = ".invdiff-unfinished"
+PLACED = "placed.json"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Workspace:
+    folder: Path
+    progress: Path
+    writes: bool
+    """Of several processes, only the first does."""
+    history: str = ""
+
+    def keep(self, name: str, contents: bytes) -> None:
+        with (self.progress / "partial").open("wb") as file:
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        (self.progress / "partial").replace(self.progress / name)
+
+    @property
+    def placed(self) -> list[str]:
+        """The files that an earlier try of this command began to move into the folder."""
+        path = self.progress / PLACED
+        return json.loads(path.read_bytes()) if path.exists() else []
+
+
+_current: ContextVar[Workspace | None] = ContextVar("workspace", default=None)
+current_workspace = _current.get
+
+
+def progress_folder(folder: Path, command: object) -> Path:
+    return folder / UNFINISHED / hashlib.sha256(repr((version("invdiff"), command)).encode()).hexdigest()[:16]
+
+
+def lock_of(folder: Path) -> FileLock:
+    return FileLock(folder / UNFINISHED / "lock", blocking=False)
+
+
+def in_use(folder: Path) -> bool:
+    with suppress(Timeout), lock_of(folder):
+        return False
+    return True
+
+
+def holds_anything(path: Path) -> bool:
+    return path.exists() and (not path.is_dir() or any(one.name != UNFINISHED for one in path.iterdir()))
+
+
+def claim(out: StrPath | None, name: str, overwrite: bool, command: object = None) -> Path:
+    """The folder for a new run: `out`, or else the first of runs/NAME, runs/NAME-2, ... that is free or its own."""
+    if out is None:
+        choices = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
+        return next(
+            path
+            for path in choices
+            if not path.exists() or (progress_folder(path, command).exists() and not in_use(path))
+        )
+    path = Path(out).expanduser()
+    if (path / MANIFEST).exists():
+        if not overwrite and not (progress_folder(path, command) / PLACED).exists():
+            raise InvdiffError(f"{path} already holds a run. Choose another --out, or pass --overwrite.")
+    elif holds_anything(path) and not (path / UNFINISHED).exists():
+        raise InvdiffError(f"{path} exists and is not a run folder. Choose another --out.")
+    return path
+
+
+def claim_empty(out: StrPath, command: object) -> Path:
+    path = Path(out).expanduser()
+    if holds_anything(path) and not (progress_folder(path, command) / PLACED).exists():
+        raise InvdiffError(f"{path} exists and is not an empty folder. Choose another --out.")
+    return path
+
+
+@contextmanager
+def _locked(folder: Path, progress: Path) -> Iterator[None]:
+    """If no progress was made, it takes away the folders that it made."""
+    made = [path for path in (folder.resolve(), *folder.resolve().parents) if not path.exists()]
+    (folder.resolve() / UNFINISHED).mkdir(parents=True, exist_ok=True)
+    try:
+        lock = lock_of(folder).acquire()
+    except Timeout:
+        raise InvdiffError(f"Another process is writing to {folder}. Wait for it, or choose another --out.") from None
+    try:
+        with lock:
+            if progress.exists():
+                log.info(f"Resuming the unfinished work in {folder}.")
+            progress.mkdir(exist_ok=True)
+            for abandoned in progress.glob(".invdiff-*"):
+                shutil.rmtree(abandoned)
+            yield
+            # One rename ends it, so a kill cannot leave a finished command with part of its progress.
+            shutil.rmtree(progress.rename(progress.with_name(f"done-{progress.name}-{os.getpid()}")))
+    finally:
+        with suppress(OSError):
+            progress.rmdir()
+        if not any(path.is_dir() for path in progress.parent.glob("*")):
+            shutil.rmtree(progress.parent, ignore_errors=True)
+        with suppress(OSError):
+            for path in made:
+                path.rmdir()
+
+
+@contextmanager
+def working(folder: Path, command: object) -> Iterator[None]:
+    """Hold `folder` for one command. Its `repr` tells whether what an earlier process left there is its own."""
+    workspace = Workspace(folder, progress_folder(folder, command), writes=process_number() == 0)
+    with ExitStack() as stack:
+        if workspace.writes:
+            stack.enter_context(_locked(folder, workspace.progress))
+        stack.callback(_current.reset, _current.set(workspace))
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise InvdiffError("The disk is full. Free some space, and the same command resumes.") from None
+
+
+def _place(scratch: Path, folder: Path, replace: bool, new_run: bool, workspace: Workspace | None) -> None:
+    files = sorted(scratch.iterdir(), key=lambda file: file.name in (MANIFEST, "metadata.csv"))
+    earlier = set(workspace.placed if workspace else ())
+    outdated = own_files(folder) if new_run and (replace or earlier) else set()
+    if new_run or not replace:
+        outdated |= earlier
+        if taken := [file.name for file in files if file.name not in outdated and (folder / file.name).exists()]:
+            kept = scratch.rename(folder.resolve().with_name(f"{folder.resolve().name}{scratch.name}"))
+            raise InvdiffError(f"Something else wrote {folder / taken[0]} meanwhile, so the result is in {kept}.")
+        if workspace:
+            for other in set(workspace.progress.parent.glob("*/")) - {workspace.progress}:
+                shutil.rmtree(other)
+            workspace.keep(PLACED, json.dumps([*outdated, *(file.name for file in files)]).encode())
+    folder.resolve().mkdir(exist_ok=True)
+    # The manifest goes first and comes last, so that a mixture of two runs never opens.
+    for stale in sorted(outdated, key=lambda name: name != MANIFEST):
+        with suppress(FileNotFoundError):
+            (folder / Path(stale).name).rename(scratch / f".old-{Path(stale).name}")
+    for file in files:
+        file.replace(folder / file.name)
+
+
+@contextmanager
+def staged(folder: Path, replace: bool, new_run: bool = False) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` on success. A new run replaces only an old run's own."""
+    workspace = current_workspace()
+    if process_number():
+        with TemporaryDirectory() as name:
+            yield Path(name)
+    else:
+        parent = folder.resolve().parent
+        parent.mkdir(parents=True, exist_ok=True)
+        # Inside an existing folder, since that may be a mount point or the only place that we may write.
+        home = workspace.progress if workspace else folder if folder.is_dir() else parent
+        with TemporaryDirectory(prefix=".invdiff-", dir=home) as name:
+            yield Path(name)
+            _place(Path(name), folder, replace, new_run, workspace)
+    gathered(None)  # No process reads the files before they are in place.
