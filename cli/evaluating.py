@@ -14,7 +14,10 @@ from .options import (
     load_for,
 )
 
+app = typer.Typer()
 
+
+@app.command()
 def evaluate(
     run: Run,
     num: Annotated[int | None, Option(help="Samples a prompt (default: 2,000 in all) or forecast (100).")] = None,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from . import evaluating, fitting, generating
+from . import augmenting, evaluating, fitting, generating
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(fitting.demo)
@@ -16,7 +16,8 @@ app.command("fit", help="Find a model's shortcuts, and train a guide that remove
 app.command("audit", help="Find and report the environments, and train no guide.")(fitting.fit_or_audit)
 app.command()(generating.sample)
 app.command()(generating.forecast)
-app.command()(evaluating.evaluate)
+app.command()(augmenting.augment)
+app.add_typer(evaluating.app)
 
 
 def show_version(wanted: bool) -> None:

@@ -116,9 +116,8 @@ def _check_backbone(task: str, backbone: Any) -> None:
     known = [*BACKBONES[task], *(plugins.installed() if takes_plugins else ())]
     if backbone not in known:
         listed = ", ".join([*known, *(["a hub id or a model's folder"] if task == "image" else [])])
-        raise InvdiffError(
-            f"Unknown backbone '{plugins.name_of(backbone)}'. The {task} backbones are: {listed or 'plug-ins, of which none is installed'}."
-        )
+        listed = listed or "plug-ins, of which none is installed"
+        raise InvdiffError(f"Unknown backbone '{plugins.name_of(backbone)}'. The {task} backbones are: {listed}.")
 
 
 def _start(

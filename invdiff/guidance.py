@@ -15,7 +15,7 @@ from invdiff.settings import Validated
 class GuideConfig(Validated):
     size: float | None = Field(gt=0, le=4)
     """G's width against the base's. With None, G is the base minus a trained copy of it."""
-    rank: int | None = Field(None, ge=1)
+    rank: int | None = Field(default=None, ge=1)
     """With a rank, that copy is a LoRA."""
     delta: float
     lowest_level: float = 0.0

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from invdiff.errors import InvdiffError
-from invdiff.tasks.image.image_set import check_prompts, column_factor
-from invdiff.tasks.image.listing import list_images
+from invdiff.tasks.prompted.examples import check_prompts, column_factor
+from invdiff.tasks.image.layouts import list_images
 from invdiff.tasks.image.pixels import read_image, read_images
 
 CAPTIONS = {"a.png": "NA", "sub/b.JPG": "007", "sub/c.webp": "a bird, café"}
@@ -105,7 +105,7 @@ def test_a_stray_value_is_no_environment(tmp_path):
     table = pd.DataFrame({"file_name": names, "place": ["land", "water"] * 5 + ["watr"]})
     table.to_csv(tmp_path / "metadata.csv", index=False)
     with pytest.raises(InvdiffError, match="'watr'"):
-        column_factor(list_images(tmp_path), "place")
+        column_factor("place", list_images(tmp_path).column("place"))
 
 
 def test_unlisted_images_are_named(folder, caplog):
@@ -138,7 +138,7 @@ def test_faults_are_named(folder, name, contents, message):
 
 def test_captions_that_are_all_different_are_refused(tmp_path):
     with pytest.raises(InvdiffError, match="100 distinct captions"):
-        check_prompts([str(number) for number in range(100)], tmp_path)
+        check_prompts([str(number) for number in range(100)], tmp_path, "image")
 
 
 def test_every_unreadable_image_is_named(folder):

@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from invdiff.data import Dataset
 from invdiff.environments import Environments, Factor, find_environments
 from invdiff.errors import InvdiffError
-from invdiff.evaluation import evaluate
+from invdiff.evaluation import before_and_after, evaluate
 from invdiff.method import base_sampler, debias
 from invdiff.settings import Settings
 from tests.toy import SPREAD, Mixture, mixture_data
@@ -54,7 +54,14 @@ def test_delta_zero_is_the_base_exactly(debiased):
 
 def test_evaluation_reports_the_known_bias(debiased):
     data, styles, found, outcome = debiased
-    metrics = evaluate(outcome.sampler, data, found.factors, [Factor.from_labels("style", styles)], 0).metrics
+    metrics = evaluate(
+        outcome.sampler,
+        before_and_after(outcome.sampler, 0),
+        data,
+        found.factors,
+        [Factor.from_labels("style", styles)],
+        0,
+    ).metrics
     assert metrics["bias_style"].before == pytest.approx(2 * aligned_share(outcome.sampler.unguided()) - 1, abs=0.04)
     assert metrics["bias_style"].after < 0.06
     assert metrics["prompt_fidelity"].after > 0.98

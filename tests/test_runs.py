@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import invdiff
-from invdiff.tasks.image.listing import list_images
+from invdiff.tasks.image.layouts import list_images
 from invdiff.workspace import claim, staged
 from tests.conftest import PROMPTS
 
@@ -79,7 +79,7 @@ def test_evaluate_repeats_the_fits_figures_and_takes_new_labels(fitted, copied):
 
 def test_an_interruption_while_measuring_keeps_the_model_and_no_stale_figures(bars, copied, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("invdiff.tasks.image.run.evaluate", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("invdiff.tasks.prompted.run.evaluate", Mock(side_effect=KeyboardInterrupt))
         invdiff.fit(**QUICK, data=bars, out=copied, overwrite=True, recipe="paper")
     run = invdiff.load(copied)
     assert run.has_guide

@@ -59,6 +59,8 @@ class EnvironmentOffset(nn.Module):
 
 
 class UNetGuide(Guide):
+    body: Any
+
     def __init__(self, unet: Any, code_size: int, noise: Noise, texts: Texts, piece: int, additive: bool) -> None:
         unet.class_embedding = nn.Identity()
         super().__init__(EnvironmentOffset(code_size, unet), unet)

@@ -76,3 +76,9 @@ class PictureRun(PromptedRun[Record]):
         """Measure again with `num` samples a prompt. The run remembers `attributes` and `data`."""
         Judging.parse(judging)
         return self._evaluate(num, attributes, data)
+
+    def augment(self, num: int, *, out: StrPath, **options: Any) -> Any:
+        """Write `num` labelled images in all, which fill the rare environments, as an image folder."""
+        from invdiff.tasks.image.augmentation import augment
+
+        return augment(self, num, out, **options)

@@ -40,6 +40,6 @@ def read_prompts(source: Any) -> list[str]:
         raise InvdiffError(f"{origin} is not UTF-8 text. Save it as UTF-8.")
     if not 2 <= len(prompts) <= MOST_PROMPTS:
         raise InvdiffError(
-            f"{origin} has {len(prompts)} distinct prompt(s). A shortcut shows across prompts: give 2 to {MOST_PROMPTS}."
+            f"{origin} has {len(prompts)} distinct prompt(s). Shortcuts show across prompts: give 2 to {MOST_PROMPTS}."
         )
     return prompts

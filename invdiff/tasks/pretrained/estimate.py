@@ -62,4 +62,5 @@ def estimate(base: Pretrained, settings: ImageSettings, images: int, train_guide
             guidance = Guidance(base, config)
             guidance.guide.train().unfreeze()
             seconds += settings.steps * base.budget.batch_size * seconds_a_row(learn)
-    return f"Estimated cost on this {device.type}: {in_words(seconds / process_count())}, {max(memory) / 1e9:.1f} GB of memory."
+    duration = in_words(seconds / process_count())
+    return f"Estimated cost on this {device.type}: {duration}, {max(memory) / 1e9:.1f} GB of memory."
