@@ -78,7 +78,7 @@ def starting_shares(config: GuideConfig, prompts: Tensor, labels: Tensor, count:
 
 
 def in_proportion(draws: Rebalanced, config: GuideConfig) -> Rebalanced:
-    """Even draws, bent to the shares. An exported LoRA takes no environment, so it must learn the mix itself."""
+    """Even draws, bent to the shares: an exported LoRA must learn the mix, and an unwanted environment is waste."""
     ratios = [
         torch.tensor(factor)[draws.data.prompts, one] for factor, one in zip(config.shares, draws.labels.T, strict=True)
     ]
@@ -115,11 +115,13 @@ def debias(
         draws = rebalance(base, data[~held], labels[~held], base.schedule(settings.steps, config.network).draws)
         membership = F.one_hot(combine(draws.labels)).float()
         guidance = train_guide(
-            base, config, in_proportion(draws, config) if config.rank else draws, membership, settings
+            base, config, in_proportion(draws, config) if config.rank or wanted else draws, membership, settings
         )
         guided = replace(sampler, guidance=guidance)
 
-        lowest = lowest_useful_level(loss_gains(guidance, data[held], labels[held]))
+        asked = held & (torch.tensor(wanted)[labels[:, 0]] > 0) if wanted else held
+        asked = asked if asked.any() else held
+        lowest = lowest_useful_level(loss_gains(guidance, data[asked], labels[asked]))
         if lowest is None:
             return Outcome(sampler, "The guide was discarded: it did not lower the loss on held-out data.")
         config.lowest_level = 0.0 if settings.full else lowest

@@ -17,6 +17,13 @@ torch.set_num_threads(1)
 PROMPTS = ["<script>bar</script>", "=1+1"]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INVDIFF_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def bars(tmp_path_factory):
     """Horizontal bars mostly on red and vertical bars mostly on blue, under awkward captions."""

@@ -1,7 +1,15 @@
 """Debias a small model in Stable Diffusion's layout, and judge it through a stock pipeline."""
 
-from benchmarks.experiment import TRAINING, Experiment
+from functools import partial
+
+import pandas as pd
+import torch
+from diffusers import StableDiffusionPipeline
+
+import invdiff
+from benchmarks.experiment import REFERENCE, TRAINING, Experiment
 from benchmarks.pretrained.small_model import WORDINGS, WORDS, train_pipeline
+from benchmarks.results import remembered
 from benchmarks.sources import Sources
 from invdiff.tasks.image.pixels import to_pictures, write_image_folder
 
@@ -25,3 +33,62 @@ def prepare(options):
     (options.out / "digits").mkdir(parents=True, exist_ok=True)
     write_image_folder(options.out / "digits", to_pictures(data.samples), [SEEN[digit] for digit in data.prompts])
     train_pipeline(data.samples, data.prompts, seed=0).save_pretrained(options.out / "model")
+
+
+def judged(pipeline, options, seed, prompts, digits=range(10)):
+    asked = torch.tensor(digits).repeat_interleave(SAMPLES_PER_PROMPT)
+    generator = torch.Generator().manual_seed(1000 + seed)
+    pipeline.set_progress_bar_config(disable=True)
+    batches = [
+        pipeline(
+            [prompts[digit] for digit in batch],
+            num_inference_steps=STEPS,
+            guidance_scale=SCALE,
+            generator=generator,
+            output_type="pt",
+        ).images
+        for batch in asked.split(SAMPLES_PER_PROMPT)
+    ]
+    harness = experiment(options)
+    reference, training = (harness.plant(*part)[0].samples for part in ((REFERENCE, False, 101), (TRAINING, True, 0)))
+    return harness.judge.score(2 * torch.cat(batches) - 1, asked, reference, training)
+
+
+def measure(options, method, seed):
+    model, folder = options.out / "model", options.out / f"{method} {seed}"
+    pipeline = StableDiffusionPipeline.from_pretrained(model)
+    judge = partial(judged, pipeline, options, seed)
+    if method == "base":
+        return {"": judge(SEEN)}
+    source = {
+        "data": {"data": options.out / "digits"},
+        "LoRA": {"data": options.out / "digits", "lora_rank": 8},
+        "prompts": {"prompts": SEEN},
+        "eight prompts": {"prompts": [prompt for digit, prompt in enumerate(SEEN) if digit not in LEFT_OUT]},
+    }[method]
+    if not (folder / "metrics.json").exists():
+        invdiff.fit(task="image", backbone=model, out=folder, seed=seed, **source)
+    run = invdiff.load(folder)
+    if not run.has_guide:
+        return {"": judge(SEEN)}
+    with run.attach(pipeline):
+        if method == "eight prompts":
+            return {"the other two digits": judge(SEEN, LEFT_OUT)}
+        results = {"": judge(SEEN)} | ({"another wording": judge(UNSEEN)} if method == "data" else {})
+    if method == "LoRA":
+        pipeline.load_lora_weights(folder, weight_name="pytorch_lora_weights.safetensors")
+        results["exported file"] = judge(SEEN)
+    return results
+
+
+def run(options):
+    prepare(options)
+    records = [
+        {"case": f"{method}, {case}".strip(", "), **scores}
+        for seed in range(options.seeds)
+        for method in options.methods or ("base", "data", "prompts", "LoRA", "eight prompts")
+        for case, scores in remembered(
+            options.out / "results" / f"{method} {seed}.json", partial(measure, options, method, seed)
+        ).items()
+    ]
+    return pd.DataFrame(records)

@@ -59,7 +59,9 @@ def run(options):
     cases = [(name, 0.95) for name in SETS] + [("four prompts", 0.5)]
     return pd.DataFrame(
         {"case": f"{name}, {share:.0%} usual"}
-        | remembered(options.out / "results" / f"{name} {share} {seed}.json", partial(measure, options, name, share, seed))
+        | remembered(
+            options.out / "results" / f"{name} {share} {seed}.json", partial(measure, options, name, share, seed)
+        )
         for name, share in cases
         for seed in range(options.seeds)
     )

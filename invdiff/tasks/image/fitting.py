@@ -16,7 +16,7 @@ def fit_images(
 ) -> ImageRun:
     examples = read_image_set(settings, settings.label_columns)
     aim, side = Aim.of(settings, examples), examples.data.samples.shape[-1]
-    base = build_base(backbone, side, len(examples.prompts), settings.seed)
+    base = build_base(backbone, side, len(examples.prompts), settings.seed, settings.embedding_model)
     prepare_base(base, backbone, examples, settings, mini.default_training_steps(side))
     fitted = fit_prompted(base, examples, aim, settings, train_guide)
     run = ImageRun(folder, ImageManifest(side=side, **fitted.record))

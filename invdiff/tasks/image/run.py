@@ -7,7 +7,10 @@ import torch
 from pydantic import Field
 
 from invdiff.backbones import mini
+from invdiff.backbones.embedding import Embedding
+from invdiff.backbones.photo_mini import PhotoMini
 from invdiff.denoiser import Denoiser
+from invdiff.hardware import best_device, seeded
 from invdiff.tasks.image.image_set import read_image_set
 from invdiff.tasks.image.picture_run import PictureManifest, PictureRun
 from invdiff.tasks.image.settings import LARGEST_SIDE, ImageSettings
@@ -22,7 +25,12 @@ class ImageManifest(PictureManifest):
     side: int = Field(ge=8, le=LARGEST_SIDE)
 
 
-def build_base(backbone: plugins.Backbone, side: int, prompt_count: int, seed: int) -> Denoiser:
+def build_base(
+    backbone: plugins.Backbone, side: int, prompt_count: int, seed: int, embedding: str | None = None
+) -> Denoiser:
+    if embedding:
+        with seeded(seed):
+            return PhotoMini(side, prompt_count, Embedding(embedding)).to(best_device()).eval()
     if backbone == "mini":
         return mini.untrained(side, prompt_count, seed)
     return plugins.build(backbone, (3, side, side), prompt_count, seed)
