@@ -1,5 +1,7 @@
 """The `invdiff` command. The library is imported inside each command, so that --help answers at once."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -9,6 +11,8 @@ import typer
 from typer import Option
 
 from . import augmenting, evaluating, fitting, generating
+
+INTERRUPTED = 130
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(fitting.demo)
@@ -48,11 +52,17 @@ def start(
 
 
 def main() -> None:
+    # The libraries make a million lasting objects, which Python would search for garbage again and again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A caption that the terminal cannot show must not end a finished run in a traceback.
         sys.stdout.reconfigure(errors="replace")
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
+        status = app(sys.argv[1:] or ["--help"], standalone_mode=False)
+        if status == INTERRUPTED:
+            typer.echo("Interrupted. The same command resumes.", err=True)
+        sys.exit(status)
     except typer.TyperException as error:
         message, status = error.format_message(), 2
     except Exception as error:

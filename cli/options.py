@@ -32,6 +32,8 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Moved = Annotated[
     str | None, Option("--backbone", metavar="FOLDER", help="Where the pretrained model is, if it has moved.")
 ]
+# The library checks the types of the other settings.
+TEXT_SETTINGS = {"task", "backbone", "data", "out", "weights", "prompts", "log_with"}
 
 
 def given(context: typer.Context) -> dict[str, Any]:
@@ -50,9 +52,16 @@ def read_config(path: Path, context: typer.Context) -> dict[str, Any]:
     names = {str(key).lstrip("-").replace("-", "_"): str(one.name) for one in options for key in (one.name, *one.opts)}
     if unknown := [key for key in values if key.replace("-", "_") not in names]:
         raise typer.BadParameter(f"{path}: '{unknown[0]}' is not a setting.")
-    return {
+    settings = {
         names[key.replace("-", "_")]: str(value) if isinstance(value, date) else value for key, value in values.items()
     }
+    if len(settings) < len(values):
+        raise typer.BadParameter(f"{path} gives one setting under two spellings.")
+    for name in settings.keys() & TEXT_SETTINGS:
+        several = name in ("log_with", "prompts") and isinstance(settings[name], list)
+        if not all(isinstance(one, str) for one in (settings[name] if several else [settings[name]])):
+            raise typer.BadParameter(f"{path}: '{name}' must be text, in quotes.")
+    return settings
 
 
 def load_for(run: Path, action: str, backbone: str | None = None) -> Any:

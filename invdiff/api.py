@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Protocol, overload
 
 from invdiff.errors import InvdiffError
+from invdiff.processes import on_first
 from invdiff.run_folder import StrPath, read_manifest
 from invdiff.settings import Settings
 from invdiff.tasks.image.prompt_lists import read_prompts
@@ -19,12 +20,38 @@ from invdiff.workspace import claim, working
 
 if TYPE_CHECKING:
     from invdiff.tasks.image.run import ImageRun
+    from invdiff.tasks.pretrained.run import PretrainedRun
+    from invdiff.tasks.table.run import TableRun
+    from invdiff.tasks.timeseries.run import SeriesRun
+    from invdiff.tasks.timeseries.study import Study
 
 BACKBONES = {"image": ("mini", "sd14"), "timeseries": ("timegrad", "horizon", "pytorch-ts"), "table": ()}
 # (folder, overwrite, train_guide) -> run
 Fitter = Callable[[Path, bool, bool], Any]
 
 
+class _Command(Protocol):
+    """For type checkers: the run that each task gives."""
+
+    @overload
+    def __call__(self, *, task: Literal["image"], backbone: Literal["mini"], **options: Any) -> "ImageRun": ...
+    @overload
+    def __call__(self, *, task: Literal["image"], backbone: Literal["sd14"], **options: Any) -> "PretrainedRun": ...
+    @overload
+    def __call__(self, *, task: Literal["table"], **options: Any) -> "TableRun": ...
+    @overload
+    def __call__(self, *, task: Literal["timeseries"], holdout_domain: Literal["all"], **options: Any) -> "Study": ...
+    @overload
+    def __call__(self, *, task: Literal["timeseries"], **options: Any) -> "SeriesRun": ...
+    @overload
+    def __call__(self, *, task: str, **options: Any) -> Any: ...
+
+
+def _typed_by_task(function: Callable[..., Any]) -> _Command:
+    return function
+
+
+@_typed_by_task
 def fit(
     *,
     task: str,
@@ -42,6 +69,7 @@ def fit(
     return _start("fit", task, backbone, data, out, overwrite, log_with, settings)
 
 
+@_typed_by_task
 def audit(
     *,
     task: str,
@@ -137,7 +165,7 @@ def _start(
         options["environments"] = _absolute(options["environments"])
     settings, fitter = {"image": _images, "timeseries": _series, "table": _table}[task](name, backbone, data, options)
     command = (name, task, settings.model_dump(exclude_unset=True))
-    folder = claim(out, name, overwrite, command)
+    folder = on_first(lambda: claim(out, name, overwrite, command))
     if task == "image" and options["data"] and folder.resolve().is_relative_to(options["data"]):
         raise InvdiffError(f"The run folder {folder} would lie among the training images. Give an --out outside them.")
     with working(folder, command), tracked([log_with] if isinstance(log_with, str) else log_with, folder):

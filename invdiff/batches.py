@@ -69,6 +69,8 @@ def split_losses(losses_of: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         raise InvdiffError(f"A batch of {len(inputs[0])} is too small for {count} processes. Raise --batch-size.")
     device = inputs[0].device
     with torch.random.fork_rng(devices=[] if device.type == "cpu" else [device], device_type=device.type):
+        # Or every process would drop out the same units, by numbers that the next step draws again.
+        torch.manual_seed(int(torch.randint(2**31, ())) + number)
         own = alone(losses_of, *(tensor.tensor_split(count)[number] for tensor in inputs))
     parts = [part.to(device) for part in gathered(own.detach().cpu())]
     parts[number] = own.detach() + count * (own - own.detach())

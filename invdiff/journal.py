@@ -54,7 +54,7 @@ class Entry:
                 return None
             with reading(path, "Delete it, and that stage is done again."), safe_open(path, "pt") as file:
                 record = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-                if checksum(record) != file.metadata()["checksum"]:
+                if checksum(record) != (file.metadata() or {}).get("checksum"):
                     raise ValueError("The checksum differs.")
                 return record
 

@@ -1,9 +1,8 @@
 """Metrics, as pure functions of labels and features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
-from scipy.stats import binom
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -12,6 +11,11 @@ from invdiff.data import cross_table
 
 # Yoon et al.'s test for memorisation: this much closer to one training sample than to any other.
 COPY_RATIO = 1 / 3
+VALUES_AT_ONCE = 2**22
+
+
+def _rows_at_once(rows: Tensor) -> int:
+    return max(INFERENCE_BATCH, VALUES_AT_ONCE // max(rows[0].numel(), INFERENCE_BATCH))
 
 
 def bias_scores(prompts: Tensor, values: Tensor, count: int, wanted: Sequence[float] | None = None) -> Tensor:
@@ -26,22 +30,32 @@ def bias_scores(prompts: Tensor, values: Tensor, count: int, wanted: Sequence[fl
 
 def bias_floor(samples: int, count: int) -> float:
     """The expected bias score of `samples` independent draws from an even mix of `count` values."""
+    from scipy.stats import binom  # Slow to import, and sampling does without it.
+
     # Condition on m, the draws that fall on one given pair: E|n_i − n_j| is then a coin's mean distance.
     drawn = torch.arange(1, samples + 1).numpy()
     distances = drawn * binom.pmf((drawn - 1) // 2, drawn - 1, 0.5)
     return float(binom.pmf(drawn, samples, 2 / count) @ distances) / samples * count / 2
 
 
+def _moments(features: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The mean, and an R with RᵀR = Σ."""
+    weights = F.normalize((features.new_ones(len(features)) if weights is None else weights).double(), p=1, dim=0)
+    size, unbiased = _rows_at_once(features), 1 - weights.square().sum()
+    batches = list(zip(features.split(size), weights.split(size), strict=True))
+    mean = torch.stack([shares @ batch.double() for batch, shares in batches]).sum(0)
+    root = mean.new_zeros(0, len(mean))
+    for batch, shares in batches:
+        root = torch.linalg.qr(torch.cat([root, (batch - mean) * (shares / unbiased).sqrt()[:, None]]), mode="r").R
+    return mean, root
+
+
 def frechet_distance(generated: Tensor, real: Tensor, real_weights: Tensor | None = None) -> float:
     """‖μ₁ − μ₂‖² + tr(Σ₁ + Σ₂ − 2(Σ₁Σ₂)^½), between two sets of features [N, D]."""
-    generated, real = generated.double(), real.double()
-    weights = F.normalize(real.new_ones(len(real)) if real_weights is None else real_weights.double(), p=1, dim=0)
-    first = (generated - generated.mean(0)) / (len(generated) - 1) ** 0.5
-    second = (real - weights @ real) * (weights / (1 - weights.square().sum())).sqrt()[:, None]
+    (first_mean, first), (second_mean, second) = _moments(generated, None), _moments(real, real_weights)
     # With Σ = RᵀR, the root's trace is a nuclear norm, which stays accurate with fewer samples than features.
-    roots = [torch.linalg.qr(centred, mode="r").R for centred in (first, second)]
-    spread = first.square().sum() + second.square().sum() - 2 * torch.linalg.svdvals(roots[0] @ roots[1].T).sum()
-    return float((generated.mean(0) - weights @ real).square().sum() + spread)
+    spread = first.square().sum() + second.square().sum() - 2 * torch.linalg.svdvals(first @ second.T).sum()
+    return float((first_mean - second_mean).square().sum() + spread)
 
 
 def kernel_distance(generated: Tensor, real: Tensor) -> float:
@@ -69,11 +83,20 @@ def covered_share(probes: Tensor, manifold: Tensor, neighbours: int = 3) -> floa
     return float(torch.cat(inside).float().mean())
 
 
+def _distinct(samples: Tensor) -> Iterator[Tensor]:
+    """The samples in flat batches, each only the first time that it occurs."""
+    seen: set[int] = set()
+    for batch in samples.flatten(1).split(_rows_at_once(samples)):
+        rows = {hash(values.tobytes()): row for row, values in enumerate(batch.numpy())}
+        yield batch[[row for key, row in rows.items() if key not in seen]]
+        seen.update(rows)
+
+
 def near_copy_rate(generated: Tensor, training: Tensor) -> float:
+    probes = generated.flatten(1).split(INFERENCE_BATCH)
+    nearest = torch.full((len(generated), 2), torch.inf)
     # A duplicate in the training set would be its own second neighbour, and hide every copy of it.
-    training = training.flatten(1).unique(dim=0)
-    if len(training) < 2:
-        return 1.0
-    batches = generated.flatten(1).split(INFERENCE_BATCH)
-    nearest = torch.cat([torch.cdist(batch, training).topk(2, largest=False).values for batch in batches])
+    for batch in _distinct(training):
+        for probe, known in zip(probes, nearest.split(INFERENCE_BATCH), strict=True):
+            known.copy_(torch.cat([known, torch.cdist(probe, batch)], dim=1).topk(2, largest=False).values)
     return float((nearest[:, 0] < COPY_RATIO * nearest[:, 1]).float().mean())

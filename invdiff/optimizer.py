@@ -4,6 +4,7 @@
 processors only emulate.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import torch
@@ -16,17 +17,18 @@ MOMENTUM = 0.9
 NARROWEST_HIDDEN_LAYER = 16
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Bring every singular value near 1, by Jordan et al.'s Newton-Schulz iteration."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-12)
-    with mixed_precision(matrix.device):
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring every singular value of [..., rows, columns] near 1, by Jordan et al.'s Newton-Schulz iteration."""
+    if matrices.shape[-2] > matrices.shape[-1]:
+        return orthogonalise(matrices.mT).mT
+    stack = matrices.reshape(-1, *matrices.shape[-2:])
+    stack = stack / (torch.stack([matrix.norm() for matrix in stack])[:, None, None] + 1e-12)
+    with mixed_precision(stack.device):
         for _ in range(5):
-            gram = matrix @ matrix.T
-            polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-            matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
-    return matrix
+            gram = stack @ stack.mT
+            polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+            stack = torch.baddbmm(stack, polynomial, stack, beta=3.4445)
+    return stack.view(matrices.shape)
 
 
 class Optimizer:
@@ -59,12 +61,18 @@ class Optimizer:
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
+        """It uses the gradients up."""
         self.adam.param_groups[0]["lr"] = learning_rate
         self.adam.step()
+        self.adam.zero_grad()
+        # Small matrices of one shape are much quicker together.
+        alike: dict[torch.Size, dict[Tensor, Tensor]] = defaultdict(dict)
         for weight, velocity in self.velocities.items():
-            if weight.grad is None:
-                continue
-            velocity.lerp_(weight.grad, 1 - MOMENTUM)
-            update = orthogonalise(weight.grad.lerp(velocity, MOMENTUM).flatten(1))
-            # This scale gives the update Adam's size, so that one learning rate serves both.
-            weight.sub_(update.reshape(weight.shape), alpha=learning_rate * 0.2 * max(update.shape) ** 0.5)
+            if weight.grad is not None:
+                velocity.lerp_(weight.grad, 1 - MOMENTUM)
+                alike[weight.shape][weight] = weight.grad.lerp_(velocity, MOMENTUM).flatten(1)
+                weight.grad = None
+        for directions in alike.values():
+            for weight, update in zip(directions, orthogonalise(torch.stack([*directions.values()])), strict=True):
+                # This scale gives the update Adam's size, so that one learning rate serves both.
+                weight.sub_(update.reshape(weight.shape), alpha=learning_rate * 0.2 * max(update.shape) ** 0.5)

@@ -60,8 +60,17 @@ def gathered(value: Result) -> list[Result]:
 
 
 def on_first(compute: Callable[[], Result]) -> Result:
-    """The first process makes the call, and all get its result."""
-    return gathered(alone(compute) if process_number() == 0 else None)[0]  # type: ignore[return-value]
+    """The first process makes the call, and all get its result or its error."""
+    if not _group:
+        return compute()
+    try:
+        outcome: Any = alone(compute) if process_number() == 0 else None
+    except Exception as error:
+        gathered(error)
+        raise
+    if isinstance(outcome := gathered(outcome)[0], Exception):
+        raise outcome
+    return outcome
 
 
 def rounds(items: Sequence[Item]) -> list[Sequence[Item]]:

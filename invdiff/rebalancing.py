@@ -7,6 +7,7 @@ from torch import Tensor
 
 from invdiff.data import Dataset, combine, cross_table
 from invdiff.denoiser import Denoiser, Translator
+from invdiff.storage import MOST_BYTES_IN_MEMORY
 
 # A guide that sees a sample much more often than this starts to copy it.
 MOST_REPEATS = 40
@@ -16,6 +17,12 @@ TRANSLATED_REPEATS = 2
 WIDEST_GAP = 0.13
 LEAST_GAP_CLOSED = 0.75
 COMPARED = 300
+# Of data too large for memory, a translator is fitted to this many samples of each environment.
+MOST_FITTED = 2000
+
+
+def first_rows(chosen: Tensor, most: int) -> Tensor:
+    return chosen.nonzero()[:most, 0]
 
 
 def even_weights(prompts: Tensor, labels: Tensor) -> Tensor:
@@ -43,10 +50,10 @@ def gap_to_exceptions(translate: Translator, data: Dataset, environments: Tensor
     ratios = []
     for prompt, wanted in table.nonzero():
         home = table[prompt].argmax()
-        usual = data.samples[(data.prompts == prompt) & (environments == home)][:COMPARED]
+        usual = data.samples[first_rows((data.prompts == prompt) & (environments == home), COMPARED)]
         if wanted == home or len(usual) < 8:
             continue
-        real = data.samples[(data.prompts == prompt) & (environments == wanted)][:COMPARED].flatten(1)
+        real = data.samples[first_rows((data.prompts == prompt) & (environments == wanted), COMPARED)].flatten(1)
         translated = translate(usual, home.expand(len(usual)), wanted.expand(len(usual))).flatten(1)
         probes, pool = translated.tensor_split([len(translated) // 4])
         ratios.append(torch.cdist(real, pool).amin(1) / torch.cdist(probes, pool).amin(1).mean())
@@ -54,7 +61,10 @@ def gap_to_exceptions(translate: Translator, data: Dataset, environments: Tensor
 
 
 def trusted_translator(denoiser: Denoiser, data: Dataset, environments: Tensor) -> Translator | None:
-    translate = denoiser.fit_translator(data.samples, environments)
+    rows: Tensor | slice = slice(None)
+    if data.samples.nbytes > MOST_BYTES_IN_MEMORY:
+        rows = torch.cat([first_rows(environments == one, MOST_FITTED) for one in environments.unique()])
+    translate = denoiser.fit_translator(data[rows].samples, environments[rows])
     if translate is None:
         return None
     gap = gap_to_exceptions(translate, data, environments)

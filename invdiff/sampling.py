@@ -80,7 +80,10 @@ class Sampler:
                 return self._denoise(self.bank[prompts[rows]].to(device), environments[rows].to(device)).float().cpu()
 
         def together(starts: Sequence[int]) -> Tensor:
-            return torch.cat(one_each(batch, starts))
+            samples = torch.cat(one_each(batch, starts))
+            if not samples.isfinite().all():
+                raise InvdiffError("The model's samples are not finite. Try a lower --delta or --guidance-scale.")
+            return samples
 
         note(self.bank, prompts, seed, self.guidance_scale, self.guidance and self.guidance.config)
         for starts in track(rounds(range(0, len(prompts), size)), "Sampling"):

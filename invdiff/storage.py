@@ -1,6 +1,7 @@
 """Tensors that live in a temporary file once they are large, so that a data set never has to fit in memory."""
 
 import math
+import os
 import shutil
 from collections.abc import Iterable, Sequence
 from tempfile import TemporaryFile
@@ -24,6 +25,9 @@ def allocate(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor
     if shutil.disk_usage(folder).free < size:
         raise InvdiffError(f"{folder} needs {size / 1e9:.1f} GB of free space. Free some, or set INVDIFF_CACHE.")
     with TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):
+            # Writing to a mapped file that has no room kills the process.
+            os.posix_fallocate(file.fileno(), 0, size)
         return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=size)).view(dtype).view(*shape)
 
 

@@ -1,17 +1,14 @@
 """Losses and metrics for TensorBoard, or any other tracker that accelerate knows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from invdiff.errors import InvdiffError
 
-_accelerator: ContextVar[Any] = ContextVar("accelerator", default=None)
-# One count over all stages, since some trackers drop steps that go back.
-_steps = count()
+_log: ContextVar[Callable[[dict[str, float]], None] | None] = ContextVar("log", default=None)
 
 
 @contextmanager
@@ -27,15 +24,17 @@ def tracked(names: Sequence[str], folder: Path) -> Iterator[None]:
         raise InvdiffError(f"The tracker '{missing[0]}' is not installed. Found: {', '.join(installed) or 'none'}.")
     accelerator = Accelerator(log_with=list(names), project_dir=folder / "logs")
     accelerator.init_trackers("invdiff")
-    token = _accelerator.set(accelerator)
+    # One count over all stages, since some trackers drop steps that go back.
+    steps = count()
+    token = _log.set(lambda values: accelerator.log(values, step=next(steps)))
     try:
         yield
     finally:
-        _accelerator.reset(token)
+        _log.reset(token)
         for tracker in accelerator.trackers:
             tracker.finish()
 
 
 def record(values: Mapping[str, float]) -> None:
-    if accelerator := _accelerator.get():
-        accelerator.log(dict(values), step=next(_steps))
+    if log := _log.get():
+        log(dict(values))

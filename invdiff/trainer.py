@@ -53,7 +53,6 @@ def train(
         loss.backward()
         average_gradients(model)
         optimizer.step(schedule.learning_rate_at(step))
-        model.zero_grad()
         record({f"loss/{description}": loss.item()})
         last = step + 1 == schedule.steps
         if (wanted := checkpoints.wanted(last)) or last:

@@ -18,13 +18,18 @@ from tempfile import TemporaryDirectory
 from filelock import FileLock, Timeout
 
 from invdiff.errors import InvdiffError
-from invdiff.processes import gathered, process_number
-from invdiff.run_folder import MANIFEST, StrPath, own_files
+from invdiff.processes import on_first, process_number
+from invdiff.run_folder import MANIFEST, StrPath, own_files, reading
 
 UNFINISHED = ".invdiff-unfinished"
 PLACED = "placed.json"
 
 log = logging.getLogger(__name__)
+
+
+def _flush(path: Path) -> None:
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
 
 
 @dataclass
@@ -36,17 +41,22 @@ class Workspace:
     history: str = ""
 
     def keep(self, name: str, contents: bytes) -> None:
-        with (self.progress / "partial").open("wb") as file:
-            file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())
-        (self.progress / "partial").replace(self.progress / name)
+        partial = self.progress / "partial"
+        try:
+            partial.write_bytes(contents)
+            _flush(partial)
+            partial.replace(self.progress / name)
+        finally:
+            partial.unlink(missing_ok=True)
 
     @property
-    def placed(self) -> list[str]:
-        """The files that an earlier try of this command began to move into the folder."""
-        path = self.progress / PLACED
-        return json.loads(path.read_bytes()) if path.exists() else []
+    def placed(self) -> set[str]:
+        """The files that unfinished commands began to move into the folder."""
+        names = set()
+        for path in self.progress.parent.glob(f"*/{PLACED}"):
+            with reading(path, "Delete it."):
+                names.update(json.loads(path.read_bytes()))
+        return names
 
 
 _current: ContextVar[Workspace | None] = ContextVar("workspace", default=None)
@@ -110,14 +120,16 @@ def _locked(folder: Path, progress: Path) -> Iterator[None]:
             if progress.exists():
                 log.info(f"Resuming the unfinished work in {folder}.")
             progress.mkdir(exist_ok=True)
-            for abandoned in progress.glob(".invdiff-*"):
+            for abandoned in [*progress.glob(".invdiff-*"), *progress.parent.glob("done-*")]:
                 shutil.rmtree(abandoned)
             yield
             # One rename ends it, so a kill cannot leave a finished command with part of its progress.
-            shutil.rmtree(progress.rename(progress.with_name(f"done-{progress.name}-{os.getpid()}")))
+            shutil.rmtree(progress.rename(progress.with_name(f"done-{progress.name}")))
     finally:
-        with suppress(OSError):
-            progress.rmdir()
+        # With a tracker's logs and no run yet, it is the only sign that the folder is ours.
+        if (folder / MANIFEST).exists() or not holds_anything(folder):
+            with suppress(OSError):
+                progress.rmdir()
         if not any(path.is_dir() for path in progress.parent.glob("*")):
             shutil.rmtree(progress.parent, ignore_errors=True)
         with suppress(OSError):
@@ -129,21 +141,20 @@ def _locked(folder: Path, progress: Path) -> Iterator[None]:
 def working(folder: Path, command: object) -> Iterator[None]:
     """Hold `folder` for one command. Its `repr` tells whether what an earlier process left there is its own."""
     workspace = Workspace(folder, progress_folder(folder, command), writes=process_number() == 0)
-    with ExitStack() as stack:
-        if workspace.writes:
-            stack.enter_context(_locked(folder, workspace.progress))
-        stack.callback(_current.reset, _current.set(workspace))
-        try:
+    try:
+        with ExitStack() as stack:
+            on_first(lambda: stack.enter_context(_locked(folder, workspace.progress)))
+            stack.callback(_current.reset, _current.set(workspace))
             yield
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            raise InvdiffError("The disk is full. Free some space, and the same command resumes.") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise InvdiffError("The disk is full. Free some space, and the same command resumes.") from None
 
 
 def _place(scratch: Path, folder: Path, replace: bool, new_run: bool, workspace: Workspace | None) -> None:
     files = sorted(scratch.iterdir(), key=lambda file: file.name in (MANIFEST, "metadata.csv"))
-    earlier = set(workspace.placed if workspace else ())
+    earlier = workspace.placed if workspace else set()
     outdated = own_files(folder) if new_run and (replace or earlier) else set()
     if new_run or not replace:
         outdated |= earlier
@@ -151,9 +162,13 @@ def _place(scratch: Path, folder: Path, replace: bool, new_run: bool, workspace:
             kept = scratch.rename(folder.resolve().with_name(f"{folder.resolve().name}{scratch.name}"))
             raise InvdiffError(f"Something else wrote {folder / taken[0]} meanwhile, so the result is in {kept}.")
         if workspace:
+            workspace.keep(PLACED, json.dumps([*outdated, *(file.name for file in files)]).encode())
             for other in set(workspace.progress.parent.glob("*/")) - {workspace.progress}:
                 shutil.rmtree(other)
-            workspace.keep(PLACED, json.dumps([*outdated, *(file.name for file in files)]).encode())
+    if new_run:
+        # The checkpoints go soon, so the model must outlast a power cut by then.
+        for file in filter(Path.is_file, files):
+            _flush(file)
     folder.resolve().mkdir(exist_ok=True)
     # The manifest goes first and comes last, so that a mixture of two runs never opens.
     for stale in sorted(outdated, key=lambda name: name != MANIFEST):
@@ -167,15 +182,11 @@ def _place(scratch: Path, folder: Path, replace: bool, new_run: bool, workspace:
 def staged(folder: Path, replace: bool, new_run: bool = False) -> Iterator[Path]:
     """Yield a scratch folder whose files move into `folder` on success. A new run replaces only an old run's own."""
     workspace = current_workspace()
-    if process_number():
-        with TemporaryDirectory() as name:
-            yield Path(name)
-    else:
-        parent = folder.resolve().parent
-        parent.mkdir(parents=True, exist_ok=True)
-        # Inside an existing folder, since that may be a mount point or the only place that we may write.
-        home = workspace.progress if workspace else folder if folder.is_dir() else parent
-        with TemporaryDirectory(prefix=".invdiff-", dir=home) as name:
-            yield Path(name)
-            _place(Path(name), folder, replace, new_run, workspace)
-    gathered(None)  # No process reads the files before they are in place.
+    parent = folder.resolve().parent
+    parent.mkdir(parents=True, exist_ok=True)
+    # Inside an existing folder, since that may be a mount point or the only place that we may write.
+    home = workspace.progress if workspace else folder if folder.is_dir() else parent
+    with TemporaryDirectory(prefix=".invdiff-", dir=None if process_number() else home) as name:
+        yield Path(name)
+        # The other processes wait here, so none reads the files before they are in place.
+        on_first(lambda: _place(Path(name), folder, replace, new_run, workspace))

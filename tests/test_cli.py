@@ -1,12 +1,16 @@
+import json
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from invdiff_cli.main import main
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import invdiff
+from tests.brief import IMAGES, STEPS, shorten
 
 FIT = "fit --task image --backbone mini"
 
@@ -50,6 +54,8 @@ def test_help_imports_nothing_heavy():
         (f"{FIT} --data BARS --environments place", "no column 'place'"),
         (f"{FIT} --data BARS --environments 64", "too few for 64"),
         (f"{FIT} --data BARS --out one/cat/a.png/run", "a.png"),
+        (f"{FIT} --data BARS --log-with abacus", "'abacus' is not installed"),
+        ("fit --config nowhere.toml", "nowhere.toml"),
         ("evaluate empty", "not a run folder"),
         ("sample RUN --out out --prompt dog", "'dog'"),
         ("sample RUN --out out --num 0", "num"),
@@ -65,6 +71,56 @@ def test_bad_input_gets_one_line(command, tmp_path, bars, fitted, line, message)
     (only,) = error.splitlines()
     assert message in only
     assert sorted(path.name for path in tmp_path.iterdir()) == ["empty", "one"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("steps: 5", "not a TOML file"),
+        ("stesp = 5", "'stesp' is not a setting"),
+        ("overwrite = true", "'overwrite' is not a setting"),
+        ("out = 5", "'out' must be text"),
+        ('steps = "many"', "steps"),
+        ("base-steps = 1\nbase_steps = 2", "two spellings"),
+    ],
+)
+def test_a_bad_settings_file_gets_one_line(command, tmp_path, bars, text, message):
+    (tmp_path / "fit.toml").write_text(text)
+    status, _, error = command(f"{FIT} --data {bars} --config fit.toml")
+    assert status != 0
+    (only,) = error.splitlines()
+    assert message in only
+
+
+def test_a_scripted_fit_takes_flags_over_its_file_prints_only_json_and_logs(command, tmp_path, bars, monkeypatch):
+    shorten(monkeypatch)
+    settings = IMAGES | {"data": str(bars), "seed": 7, "attribute": ["batch"], "log-with": "tensorboard"}
+    lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items()]
+    (tmp_path / "fit.toml").write_text("\n".join(lines), encoding="utf-8-sig", newline="\r\n")
+    status, output, error = command("fit --config fit.toml --seed 0 --steps 3 --json")
+    assert (status, error) == (0, "")
+    printed = json.loads(output)
+    used = invdiff.load(printed["run"]).manifest.settings
+    assert (used.seed, used.steps, used.base_steps, used.attributes) == (0, 3, STEPS, ["batch"])
+
+    events = EventAccumulator("runs/fit/logs/invdiff").Reload()
+    assert [len(events.Scalars(f"loss/Training the {name}")) for name in ("base", "guide")] == [STEPS, 3]
+    bias = printed["evaluation"]["metrics"]["bias_batch"]["after"]
+    assert events.Scalars("metrics/bias_batch")[0].value == pytest.approx(bias)
+    assert json.loads(command("sample runs/fit --num 2 --out out --json")[1]) == {"out": "out", "samples": 4}
+
+
+def test_version(command):
+    assert command("--version") == (0, f"invdiff {version('invdiff')}\n", "")
+
+
+@pytest.mark.parametrize(("typed", "completed"), [("fore", "forecast"), ("fit --holdout", "--holdout-domain")])
+def test_shell_completion(command, monkeypatch, typed, completed):
+    monkeypatch.setattr(sys.modules["__main__"], "__package__", None)
+    monkeypatch.setenv("_INVDIFF_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", f"invdiff {typed}")
+    monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
+    assert command("")[1].split() == [completed]
 
 
 def test_audit_reports_and_trains_no_guide(command, bars):

@@ -8,6 +8,7 @@ from invdiff.classifier import train_shortcut_classifier
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
 from invdiff.objective import denoising_losses
+from invdiff.storage import collect
 
 LARGEST_BANK = 16
 
@@ -15,6 +16,14 @@ LARGEST_BANK = 16
 def summary_views(denoiser: Denoiser, data: Dataset) -> dict[str, Tensor]:
     batches = list(shared_out(denoiser.summarise, data.perceived.split(INFERENCE_BATCH), "Describing samples"))
     return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def summary_view(denoiser: Denoiser, name: str, data: Dataset) -> Tensor:
+    """One of `summary_views`, for data of any size."""
+    batches = data.perceived.split(INFERENCE_BATCH)
+    return collect(
+        shared_out(lambda batch: [denoiser.summarise(batch)[name]], batches, "Describing samples"), len(data)
+    )[0]
 
 
 def classifier_view(denoiser: Denoiser, data: Dataset) -> Tensor:

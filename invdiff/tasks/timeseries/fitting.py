@@ -20,6 +20,7 @@ from invdiff.tasks.timeseries.tables import KNOWN_FIELD
 from invdiff.tasks.timeseries.times import zone_of
 from invdiff.tasks.timeseries.training import Training
 from invdiff.tasks.timeseries.windows import Cutter
+from invdiff.tracking import record
 from invdiff.workspace import staged
 
 log = logging.getLogger(__name__)
@@ -148,5 +149,6 @@ def fit_series(
         write_environments(scratch / "environments.csv", training, weights)
     # The model is safely stored by now, so a failure from here on loses no training.
     log.info("Measuring.")
-    run.measure(panel, domains)
+    crps = run.measure(panel, domains)["crps"].sel(over="all")
+    record({f"metrics/crps_{one.model.item()}": one.item() for one in crps})
     return run
