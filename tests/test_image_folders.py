@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from invdiff.errors import InvdiffError
-from invdiff.tasks.prompted.examples import check_prompts, column_factor
 from invdiff.tasks.image.layouts import list_images
 from invdiff.tasks.image.pixels import read_image, read_images
+from invdiff.tasks.prompted.examples import check_prompts, column_factor
 
 CAPTIONS = {"a.png": "NA", "sub/b.JPG": "007", "sub/c.webp": "a bird, café"}
 
@@ -168,3 +168,71 @@ def test_exif_rotation_is_applied(tmp_path):
     exif[0x0112] = 6
     Image.fromarray(np.rot90(upright)).save(tmp_path / "a.png", exif=exif)
     assert np.array_equal(read_image(tmp_path / "a.png", 8), upright)
+
+
+@pytest.mark.parametrize("suffix", [".TXT", ".caption", ".png.txt"])
+def test_caption_files_under_other_names_are_not_passed_over(tmp_path, suffix):
+    write_images(tmp_path, ["set/a.png", "set/b.png"])
+    (tmp_path / f"set/a{suffix}").write_text("a cat")
+    with pytest.raises(InvdiffError, match=r"no caption file.*b.png"):
+        list_images(tmp_path)
+    (tmp_path / f"set/b{suffix}").write_text("a dog", encoding="utf-16")
+    with pytest.raises(InvdiffError, match=f"b{suffix} is not UTF-8"):
+        list_images(tmp_path)
+    (tmp_path / f"set/b{suffix}").write_text("a dog", encoding="utf-8-sig")
+    assert captions_in(tmp_path) == {"set/a.png": "a cat", "set/b.png": "a dog"}
+
+
+@pytest.mark.parametrize("name", ["captions.csv", "captions.txt", "metadata.json", "labels.xlsx"])
+def test_sub_folders_never_stand_in_for_a_misnamed_table(tmp_path, name):
+    write_images(tmp_path, ["cat/a.png", "dog/a.png"])
+    (tmp_path / name).write_text("cat/a.png,a cat")
+    with pytest.raises(InvdiffError, match=name):
+        list_images(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["../other/b.png", "sub/../../other/b.png", "..\\other\\b.png", "{}/other/b.png"])
+@pytest.mark.parametrize("header", ["file_name,text,a,b", "img_filename,y,split,place"])
+def test_a_path_that_leaves_the_folder_is_refused(tmp_path, name, header):
+    write_images(tmp_path, ["data/a.png", "other/b.png"])
+    (tmp_path / "data/metadata.csv").write_text(f"{header}\na.png,0,0,0\n{name.format(tmp_path)},0,0,0\n")
+    with pytest.raises(InvdiffError, match=r"outside .*b.png"):
+        list_images(tmp_path / "data")
+
+
+def test_roundabout_paths_within_the_folder_become_plain(tmp_path):
+    write_images(tmp_path, ["data/a.png", "data/b.png", "data/c.png", "data/..d:.png", "elsewhere/e.png"])
+    (tmp_path / "data/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "alias").symlink_to(tmp_path / "data")
+    names = [f"{tmp_path}/data/a.png", f"{tmp_path}/alias/b.png", "../data/x/../c.png", "..d:.png", "linked/e.png"]
+    pd.DataFrame({"file_name": names, "text": "x"}).to_csv(tmp_path / "data/metadata.csv", index=False)
+    assert set(captions_in(tmp_path / "data")) == {"a.png", "b.png", "c.png", "..d:.png", "linked/e.png"}
+
+
+def test_a_link_to_a_parent_repeats_nothing(tmp_path):
+    write_images(tmp_path, ["cat/a.png", "dog/a.png"])
+    (tmp_path / "cat/up").symlink_to(tmp_path)
+    (tmp_path / "cat/dogs").symlink_to(tmp_path / "cat")
+    assert captions_in(tmp_path) == {"cat/a.png": "cat", "dog/a.png": "dog"}
+
+
+def test_an_accent_may_be_encoded_either_way_in_a_file_name(tmp_path):
+    write_images(tmp_path, ["cafe\u0301.png"])
+    (tmp_path / "metadata.csv").write_text("file_name,text\ncaf\xe9.png,x\n", encoding="utf-8")
+    assert len(read_images(list_images(tmp_path).paths, 8)) == 1
+
+
+def test_an_image_over_the_limit_is_refused_from_its_header(tmp_path):
+    # No pixels follow the header, so decoding them would call the file damaged.
+    (tmp_path / "huge.ppm").write_bytes(b"P6 60000 60000 255\n")
+    with pytest.raises(InvdiffError, match=r"huge.ppm \(over 178 megapixels"):
+        read_images([tmp_path / "huge.ppm"], 8)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".tif", ".gif", ".bmp"])
+def test_a_file_cut_short_is_named(tmp_path, suffix):
+    path = tmp_path / f"a{suffix}"
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)).save(path)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    with pytest.raises(InvdiffError, match="damaged"):
+        read_images([path], 8)

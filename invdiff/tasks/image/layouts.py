@@ -2,12 +2,20 @@
 
 import logging
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import pandas as pd
 
 from invdiff.errors import InvdiffError, some_of
-from invdiff.tasks.image.listing import IMAGE_SUFFIXES, METADATA_NAMES, Listing, list_folder, visible_files
+from invdiff.tasks.image.listing import (
+    IMAGE_SUFFIXES,
+    METADATA_NAMES,
+    Listing,
+    caption_files,
+    list_folder,
+    names_within,
+    visible_files,
+)
 from invdiff.tasks.image.prompt_lists import with_article
 from invdiff.tasks.prompted.metadata import NoSuchColumn, read_metadata
 
@@ -18,16 +26,22 @@ RACES = {
     "indian": "Indian",
     "black": "Black",
 }
+ALIGNED = "img_align_celeba"
 LABEL_AND_BIAS = re.compile(r"\d+_(\d+)_(\d+)")
 CLASS_AND_NUMBER = re.compile(r"(.+)_\d+")
 
 log = logging.getLogger(__name__)
 
 
+def find(files: list[Path], *names: str) -> Path | None:
+    return next((file for name in names for file in files if file.name.lower() == name), None)
+
+
 def decoded(table: pd.DataFrame, column: str, meanings: dict[str, str], origin: Path) -> pd.Series:
     if column not in table:
         raise InvdiffError(f"{origin} has no column '{column}'.")
-    values = table[column].str.lower().str.replace("_", " ").str.removesuffix(".0").map(meanings)
+    plain = {one: one.lower().replace("_", " ").removeprefix("+").removesuffix(".0") for one in table[column].unique()}
+    values = table[column].map({one: meanings.get(key) for one, key in plain.items()})
     if values.isna().any():
         row = table[values.isna()].iloc[0]
         raise InvdiffError(f"{origin}: '{column}' is {row[column]!r} for {row.iloc[0]}, not {'/'.join(meanings)}.")
@@ -36,8 +50,9 @@ def decoded(table: pd.DataFrame, column: str, meanings: dict[str, str], origin: 
 
 def listed(folder: Path, home: Path, names: pd.Series, table: pd.DataFrame, origin: Path, split: str) -> Listing:
     """`names` are relative to `home`."""
-    prefix = PurePosixPath(home.relative_to(folder).as_posix())
-    table = table.assign(file_name=[str(prefix / name.replace("\\", "/")) for name in names])
+    if table.empty:
+        raise InvdiffError(f"{origin} has no images in the {split} split. Point at the folder that holds them.")
+    table = table.assign(file_name=names_within(folder, home, names, origin))
     log.info(f"Using the {len(table):,} images of the {split} split in {origin}.")
     return Listing.checked(folder, table, str(origin))
 
@@ -47,7 +62,7 @@ def waterbirds(folder: Path, path: Path, split: str) -> Listing:
     table = table[decoded(table, "split", {number: name for name, number in SPLIT_NUMBERS.items()}, path) == split]
     species = table["img_filename"].str.extract(r"\d+\.([^/\\]+)[/\\]", expand=False).fillna("")
     table = table.assign(
-        text=[name and with_article(name.replace("_", " ")) for name in species],
+        text=[name and with_article(name.replace("_", " ").lower()) for name in species],
         bird=decoded(table, "y", {"0": "landbird", "1": "waterbird"}, path),
         place=decoded(table, "place", {"0": "land", "1": "water"}, path),
     )
@@ -68,9 +83,9 @@ def celeba_table(path: Path, columns: list[str] | None = None) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["image_id", *columns])
 
 
-def celeba(folder: Path, path: Path, named: dict[str, Path], split: str) -> Listing:
+def celeba(folder: Path, path: Path, files: list[Path], split: str) -> Listing:
     table = celeba_table(path)
-    partition = named.get("list_eval_partition.txt") or named.get("list_eval_partition.csv")
+    partition = find(files, "list_eval_partition.txt", "list_eval_partition.csv")
     if partition is None:
         raise InvdiffError(f"{folder} needs CelebA's list_eval_partition file, to keep its test images out.")
     table = table.merge(celeba_table(partition, ["partition"]), "left", "image_id").fillna("")
@@ -79,9 +94,10 @@ def celeba(folder: Path, path: Path, named: dict[str, Path], split: str) -> List
     flags = {name: decoded(table, name, {"1": "yes", "-1": "no"}, path) for name in table if name != "image_id"}
     hair = decoded(table, "blond_hair", {"1": "with", "-1": "without"}, path)
     table = table.assign(**flags, text="a face of a celebrity " + hair + " blond hair")
-    # Kaggle's copy has the folder of images twice, one inside the other.
-    homes = (named[name].parent for name in table["image_id"] if name in named)
-    return listed(folder, next(homes, folder / "img_align_celeba"), table["image_id"], table, path, split)
+    # Kaggle's copy nests the folder of images in another, and the full download has uncropped ones of the same names.
+    wanted = set(table["image_id"])
+    homes = sorted({file.parent for file in files if file.name in wanted}, key=lambda one: (one.name != ALIGNED, one))
+    return listed(folder, homes[0] if homes else folder / ALIGNED, table["image_id"], table, path, split)
 
 
 def fairface(folder: Path, path: Path, split: str) -> Listing:
@@ -101,11 +117,17 @@ def named_by_parts(folder: Path, images: list[Path], pattern: re.Pattern[str], s
 
 def aligned_and_conflicting(folder: Path, images: list[Path], homes: list[Path], split: str) -> Listing:
     """CMNIST, Corrupted CIFAR-10 and BFFHQ."""
-    if split == "train" and len(homes) > 1:
-        raise InvdiffError(f"{folder} holds several ratios. Point --data at one of them: {some_of(homes)}.")
     wanted = {"align", "conflict"} if split == "train" else {split}
     chosen = [image for image in images if wanted.intersection(image.relative_to(folder).parts)]
+    if len(homes) > 1 and any(image.is_relative_to(homes[0]) for image in chosen):
+        raise InvdiffError(f"{folder} holds several ratios. Point --data at one of them: {some_of(homes)}.")
     return named_by_parts(folder, chosen, LABEL_AND_BIAS, split)
+
+
+def are_named_by_class(images: list[Path]) -> bool:
+    """As BAR's are. A camera's names, such as IMG_0001, have one class or capitals."""
+    classes = [match[1] for image in images if (match := CLASS_AND_NUMBER.fullmatch(image.stem))]
+    return 2 * len(classes) > len(images) and len({name for name in classes if not name.isupper()}) > 1
 
 
 def list_images(folder: Path, split: str = "train", captioned: bool = True) -> Listing:
@@ -113,26 +135,27 @@ def list_images(folder: Path, split: str = "train", captioned: bool = True) -> L
     if not folder.is_dir():
         raise InvdiffError(f"{folder} is not a folder.")
     files = visible_files(folder)
-    named = {file.name.lower(): file for file in files}
-    if any(name in named for name in METADATA_NAMES):
+    if find(files, *METADATA_NAMES):
         try:
-            return list_folder(folder, files, captioned)
+            return list_folder(folder, files, captioned, split)
         except NoSuchColumn as fault:
             try:
                 return waterbirds(folder, fault.path, split)
             except NoSuchColumn:
                 raise fault from None
-    if path := named.get("list_attr_celeba.txt") or named.get("list_attr_celeba.csv"):
-        return celeba(folder, path, named, split)
-    if path := named.get(f"fairface_label_{'train' if split == 'train' else 'val'}.csv"):
-        return fairface(folder, path, split)
+    if path := find(files, "list_attr_celeba.txt", "list_attr_celeba.csv"):
+        return celeba(folder, path, files, split)
+    if path := find(files, "fairface_label_train.csv", "fairface_label_val.csv"):
+        name = f"fairface_label_{'train' if split == 'train' else 'val'}.csv"
+        if (wanted := find(files, name)) is None:
+            raise InvdiffError(f"{folder} has {path.name}, and needs {name} for FairFace's {split} split.")
+        return fairface(folder, wanted, split)
     images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     parents = {image.parent for image in images}
-    if not any(str(image.with_suffix(".txt").name).lower() in named for image in images[:100]):
-        homes = sorted({one.parent.parent for one in parents if one.parent.name == "align" and one != folder})
+    if not any(caption_files(images, files)):
+        homes = sorted({one.parents[1] for one in parents if one.relative_to(folder).parent.name == "align"})
         if homes and any(LABEL_AND_BIAS.fullmatch(image.stem) for image in images):
             return aligned_and_conflicting(folder, images, homes, split)
-        # BAR. Elsewhere such names are a camera's, as in IMG_0001.
-        if parents == {folder / "train", folder / "test"} and CLASS_AND_NUMBER.fullmatch(images[0].stem):
+        if parents == {folder / "train", folder / "test"} and are_named_by_class(images):
             return named_by_parts(folder, [one for one in images if one.parent.name == split], CLASS_AND_NUMBER, split)
-    return list_folder(folder, files, captioned)
+    return list_folder(folder, files, captioned, split)

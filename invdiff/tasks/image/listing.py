@@ -2,6 +2,9 @@
 
 import logging
 import os
+import posixpath
+import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,10 +20,16 @@ IMAGE_SUFFIXES = {
     # Pillow reads these only with a plug-in. Listing them gets them named, not skipped.
     *(".heic", ".heif", ".jxl", ".dng", ".exr", ".svg"),
 }
-TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet"}
+TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".xls", ".ods"}
+# A file with one of these names is meant to hold captions, whatever its type.
+TABLE_STEMS = {"metadata", "captions"}
+CAPTION_SUFFIXES = (".txt", ".caption")
 METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
-HELD_BACK_SPLITS = {"test", "testing", "val", "valid", "validation", "dev", "eval"}
-TRAINING_SPLITS = {"train", "training"}
+SPLITS = {
+    "train": {"train", "training"},
+    "valid": {"val", "valid", "validation", "dev"},
+    "test": {"test", "testing", "eval"},
+}
 MOST_IMAGES = 1_000_000
 
 log = logging.getLogger(__name__)
@@ -73,14 +82,47 @@ class Listing:
         return self.column(present[0])
 
 
+def names_within(folder: Path, home: Path, names: Collection[str], origin: Path) -> list[str]:
+    """The paths that a table gives from `home`, as plain ones from `folder`. Joined to any folder, they stay in it."""
+    root, start = folder.resolve(), home.relative_to(folder).as_posix()
+
+    def plain(name: str) -> str | None:
+        path = posixpath.normpath(posixpath.join(start, name.replace("\\", "/")))
+        if not (path.startswith(("/", "..")) or ":" in path):
+            return path
+        # Links in the folder are the user's own, so a path is resolved only if it seems to lead out.
+        whole = Path(os.path.normpath(root / path))
+        whole = whole if whole.is_relative_to(root) or "\0" in path else whole.resolve()
+        return whole.relative_to(root).as_posix() if whole.is_relative_to(root) else None
+
+    paths = list(map(plain, names))
+    if outside := [name for name, path in zip(names, paths, strict=True) if path is None]:
+        raise InvdiffError(
+            f"{origin} lists files outside {folder}: {some_of(outside)}. "
+            "Point --data at a folder that holds them, or link them into this one."
+        )
+    return list(filter(None, paths))
+
+
 def is_text(name: str) -> bool:
     return name.encode(errors="replace").decode() == name
 
 
+def is_followed(folder: Path) -> bool:
+    """A link back to one of its own parents would list the same images again and again."""
+    if folder.name.startswith(".") or folder.name in ("__MACOSX", "lost+found"):
+        return False
+    return not (folder.is_symlink() and folder.resolve() in (parent.resolve() for parent in folder.absolute().parents))
+
+
+def refuse_unreadable(error: OSError) -> None:
+    raise InvdiffError(f"The folder {error.filename} cannot be read: {error.strerror}.")
+
+
 def visible_files(folder: Path) -> list[Path]:
     found: list[Path] = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
+    for parent, folders, names in os.walk(folder, onerror=refuse_unreadable, followlinks=True):
+        folders[:] = [name for name in folders if is_followed(Path(parent, name))]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
         if len(found) > 2 * MOST_IMAGES + len(METADATA_NAMES):
             raise InvdiffError(f"{folder} holds too many files: the limit is {MOST_IMAGES:,} images.")
@@ -94,25 +136,41 @@ def from_metadata(folder: Path, metadata: list[Path], images: list[Path], unused
     if len({path.parent for path in metadata}) < len(metadata):
         raise InvdiffError(f"Keep one metadata file in each folder. Found {some_of(metadata)}.")
     tables = [read_metadata(path) for path in metadata]
+    # macOS and editors encode the same accent differently.
+    on_disk = {image.relative_to(folder).as_posix() for image in images}
+    spelt = {unicodedata.normalize("NFC", name): name for name in on_disk}
     for path, table in zip(metadata, tables, strict=True):
-        prefix = path.parent.relative_to(folder)
-        table["file_name"] = [(prefix / name.replace("\\", "/")).as_posix() for name in table["file_name"]]
+        names = names_within(folder, path.parent, table["file_name"], path)
+        table["file_name"] = [
+            one if one in on_disk else spelt.get(unicodedata.normalize("NFC", one), one) for one in names
+        ]
     table, origin = pd.concat(tables).fillna(""), some_of(metadata)
     table = table[~table["file_name"].str.split("/").str[0].isin(unused)]
-    unlisted = sorted(set(images) - {folder / name for name in table["file_name"]})
+    unlisted = sorted(on_disk.difference(table["file_name"]))
     if unlisted:
         log.warning(f"Leaving out {len(unlisted)} images that {origin} does not list: {some_of(unlisted)}.")
     return Listing.checked(folder, table, origin)
 
 
-def from_names(folder: Path, images: list[Path], captioned: bool) -> Listing:
+def caption_files(images: list[Path], files: list[Path]) -> list[Path | None]:
+    """For each image such as a.jpg: a.txt, a.jpg.txt or a.caption, if there is one."""
+    notes = {file.with_suffix(""): file for file in files if file.suffix.lower() in CAPTION_SUFFIXES}
+    return [notes.get(image.with_suffix("")) or notes.get(image) if notes else None for image in images]
+
+
+def read_caption(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise InvdiffError(f"{path} is not UTF-8 text. Save the caption files as UTF-8.") from None
+
+
+def from_names(folder: Path, images: list[Path], notes: list[Path | None], captioned: bool) -> Listing:
     """Captions from a text file beside each image or, failing any, from the names of the sub-folders."""
-    notes = [image.with_suffix(".txt") for image in images]
-    if any(note.is_file() for note in notes):
-        try:
-            captions = [note.read_text(encoding="utf-8-sig").strip() if note.is_file() else "" for note in notes]
-        except UnicodeDecodeError:
-            raise InvdiffError(f"A caption file in {folder} is not UTF-8 text. Save them as UTF-8.") from None
+    if any(notes):
+        captions = [read_caption(note) if note else "" for note in notes]
+        if captioned and (bare := [image for image, text in zip(images, captions, strict=True) if not text]):
+            raise InvdiffError(f"These images have no caption file, or an empty one: {some_of(bare)}.")
     else:
         loose = [image.name for image in images if image.parent == folder]
         if loose and captioned:
@@ -125,20 +183,22 @@ def from_names(folder: Path, images: list[Path], captioned: bool) -> Listing:
     return Listing.checked(folder, table, str(folder))
 
 
-def unused_splits(folder: Path, files: list[Path]) -> set[str]:
-    """The sub-folders beside a training split. With no test split in sight, `train` is a prompt like `car`."""
+def unused_splits(folder: Path, files: list[Path], split: str) -> set[str]:
+    """The sub-folders beside that of `split`. With no other split in sight, `train` is a prompt like `car`."""
     tops = {file.relative_to(folder).parts[0] for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
     names = {top.lower() for top in tops}
-    if not (names & TRAINING_SPLITS and names & HELD_BACK_SPLITS):
+    if not (names & SPLITS["train"] and names & (SPLITS["valid"] | SPLITS["test"])):
         return set()
-    unused = {top for top in tops if top.lower() not in TRAINING_SPLITS}
-    log.warning(f"Using only the train split of {folder}, and not {some_of(sorted(unused))}.")
+    if not names & SPLITS[split]:
+        split = "valid" if split == "test" else "test"
+    unused = {top for top in tops if top.lower() not in SPLITS[split]}
+    log.warning(f"Using only the {split} split of {folder}, and not {some_of(sorted(unused))}.")
     return unused
 
 
-def list_folder(folder: Path, files: list[Path], captioned: bool) -> Listing:
+def list_folder(folder: Path, files: list[Path], captioned: bool, split: str = "train") -> Listing:
     """A Hugging Face image folder."""
-    unused = unused_splits(folder, files)
+    unused = unused_splits(folder, files, split)
     files = [file for file in files if file.relative_to(folder).parts[0] not in unused]
     images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     if not images:
@@ -146,10 +206,12 @@ def list_folder(folder: Path, files: list[Path], captioned: bool) -> Listing:
     metadata = [file for file in files if file.name.lower() in METADATA_NAMES]
     if metadata:
         return from_metadata(folder, metadata, images, unused)
-    tables = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES]
-    if tables:
+    notes = caption_files(images, files)
+    others = set(files).difference(images, notes)
+    tables = sorted(one for one in others if one.suffix.lower() in TABLE_SUFFIXES or one.stem.lower() in TABLE_STEMS)
+    if tables and captioned:
         raise InvdiffError(
             f"Found {some_of(tables)} but no metadata.csv. If it holds the captions, name it metadata.csv "
             "(or .jsonl, .parquet); if not, move it out of the folder."
         )
-    return from_names(folder, images, captioned)
+    return from_names(folder, images, notes, captioned)

@@ -1,5 +1,8 @@
 """Image files to tensors in [-1, 1], and back."""
 
+import os
+import struct
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median_low
@@ -20,27 +23,33 @@ PIXELS_AT_ONCE = 2**20
 MOST_BYTES_LISTED = 2**32
 # Pillow refuses larger images from their header.
 MOST_PIXELS = 2 * (Image.MAX_IMAGE_PIXELS or 0)
-UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
+UNREADABLE = (OSError, SyntaxError, ValueError, TypeError, struct.error, Image.DecompressionBombError)
 
 
-def usual_side(paths: Sequence[Path]) -> int:
-    """The images' own short side, within what `mini` trains on quickly: resizing can hide a fine texture."""
+def open_image(path: Path) -> Image.Image:
+    """Only the header is read. Pillow would warn of images that are within the limit."""
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        return Image.open(path)
+
+
+def usual_side(paths: Sequence[Path], largest: int = DEFAULT_SIDES[1]) -> int:
+    """The images' own short side, by default within what `mini` trains on quickly: resizing can hide a texture."""
     sides = []
     for path in paths[:: 1 + len(paths) // 100]:
         try:
-            with Image.open(path) as image:
+            with open_image(path) as image:
                 sides.append(min(image.size))
         except UNREADABLE:
             continue  # read_images names it.
-    return min(max(median_low(sides or [0]), DEFAULT_SIDES[0]), DEFAULT_SIDES[1])
+    return min(max(median_low(sides or [0]), DEFAULT_SIDES[0]), largest)
 
 
 def read_image(path: Path, side: int) -> np.ndarray:
     """Upright RGB, the centre square, [side, side, 3]. Transparent parts are white."""
-    with Image.open(path) as opened:
+    with open_image(path) as opened:
         opened.draft("RGB", (4 * side, 4 * side))
         if opened.mode == "F" or (opened.mode == "I" and opened.format == "TIFF"):
-            raise InvdiffError(f"{path} has 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits.")
+            raise InvdiffError(f"{path} (32-bit pixels, whose range is unknown: save it with 8 or 16 bits)")
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit values where it should scale them.
@@ -64,8 +73,11 @@ def image_batches(paths: Sequence[Path], side: int, description: str = "Reading 
                 arrays.append(read_image(path, side))
             except Image.DecompressionBombError:
                 faults.append(f"{path} (over {MOST_PIXELS // 10**6} megapixels)")
+            except InvdiffError as fault:
+                faults.append(str(fault))
             except UNREADABLE:
-                faults.append(f"{path} ({'damaged or of an unsupported type' if path.exists() else 'missing'})")
+                found = os.path.exists(path)  # noqa: PTH110 (pathlib raises for a name that is too long)
+                faults.append(f"{path} ({'damaged or of an unsupported type' if found else 'missing'})")
         if not faults:
             yield as_tensor(arrays)
     if faults:
@@ -81,9 +93,17 @@ def check_images(paths: Sequence[Path]) -> None:
         pass
 
 
+def to_bytes(images: Tensor) -> Tensor:
+    return ((images + 1) * 127.5).round().clamp(0, 255).byte()
+
+
+def as_saved(images: Tensor) -> Tensor:
+    """The images as they would be read back from files."""
+    return to_bytes(images) / 127.5 - 1
+
+
 def to_pictures(images: Tensor) -> list[Image.Image]:
-    arrays = ((images + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1).numpy()
-    return [Image.fromarray(array) for array in arrays]
+    return [Image.fromarray(array) for array in to_bytes(images).permute(0, 2, 3, 1).numpy()]
 
 
 def is_blank(images: Tensor) -> Tensor:

@@ -20,6 +20,9 @@ class Preset:
     ratios: dict[str, int] | None = None
     unit: int = 0
 
+    def fits(self, listing: Listing) -> bool:
+        return {self.subject, self.attribute} <= set(listing.table)
+
 
 RACES = ("White", "Asian", "Indian", "Black")
 FACES = [f"{gender}, {race}" for gender in ("female", "male") for race in RACES]
@@ -30,17 +33,35 @@ PRESETS = {
 }
 
 
-def subset(listing: Listing, name: str) -> Listing:
+def draw_groups(listing: Listing, preset: Preset) -> Listing:
     """It adds the column `group`. The draw is always the same, so that seeds and recipes share their data."""
-    preset = PRESETS[name]
     pairs = zip(listing.column(preset.subject), listing.column(preset.attribute), strict=True)
     table = listing.table.assign(group=[", ".join(pair) for pair in pairs])
     if preset.ratios:
         groups = {group: table[table["group"] == group] for group in preset.ratios}
+        if short := [group for group, ratio in preset.ratios.items() if len(groups[group]) < ratio]:
+            raise InvdiffError(
+                f"{listing.origin} has too few images of these groups ({preset.subject}, {preset.attribute}): "
+                f"{'; '.join(short)}."
+            )
         unit = min(preset.unit, *(len(groups[group]) // ratio for group, ratio in preset.ratios.items()))
-        if unit == 0:
-            raise InvdiffError(f"{listing.origin} lacks some of the groups of {name}: {'; '.join(groups)}.")
-        if unit < preset.unit:
-            log.warning(f"{listing.origin} fills the paper's ratios with {unit} images a share, not {preset.unit}.")
         table = pd.concat(groups[group].sample(unit * ratio, random_state=0) for group, ratio in preset.ratios.items())
     return replace(listing, table=table.sort_values("file_name"))
+
+
+def subset(listing: Listing, name: str) -> Listing:
+    preset = PRESETS[name]
+    if not preset.fits(listing):
+        raise InvdiffError(f"--preset {name} needs that data set as it was downloaded, and {listing.origin} is not it.")
+    drawn, wanted = draw_groups(listing, preset), preset.unit * sum((preset.ratios or {}).values())
+    if len(drawn.table) < wanted:
+        log.warning(f"{listing.origin} fills the paper's ratios with {len(drawn.table):,} images, not {wanted:,}.")
+    return drawn
+
+
+def unbiased(listing: Listing, name: str | None) -> Listing:
+    """As many images from each of the preset's groups, if it has ratios and this is its data set."""
+    preset = PRESETS.get(name or "")
+    if preset and preset.ratios and preset.fits(listing):
+        return draw_groups(listing, replace(preset, ratios=dict.fromkeys(preset.ratios, 1)))
+    return listing

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,12 @@ def read_prompts(source: Any) -> list[str]:
             raise InvdiffError(f"{origin} must be plain text with one prompt a line, and no header. Save it as .txt.")
         try:
             source = Path(source).expanduser().read_text(encoding="utf-8-sig").splitlines()
-        except FileNotFoundError:
+        except (FileNotFoundError, IsADirectoryError):
             raise InvdiffError(f"There is no file {json.dumps(origin)}. --prompts takes a text file.") from None
         except UnicodeDecodeError:
             raise InvdiffError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from None
-    prompts = list(dict.fromkeys(filter(None, (" ".join(str(line).split()) for line in source))))
+    lines = (" ".join(unicodedata.normalize("NFC", str(line)).split()) for line in source)
+    prompts = list(dict.fromkeys(filter(None, lines)))
     if any("\0" in prompt for prompt in prompts):
         raise InvdiffError(f"{origin} is not UTF-8 text. Save it as UTF-8.")
     if not 2 <= len(prompts) <= MOST_PROMPTS:

@@ -20,6 +20,8 @@ def write_environments(path: Path, examples: Examples, environments: Environment
 
 
 def read_environments(path: Path, names: Sequence[str]) -> Factor:
+    if not path.is_file():
+        raise InvdiffError(f"There is no file {path}. --environments takes a count, a column or a CSV file.")
     table = read_metadata(path)
     if "environment" not in table:
         raise InvdiffError(f"{path} needs the columns file_name and environment.")
