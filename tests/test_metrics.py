@@ -1,3 +1,4 @@
+import json
 from itertools import combinations
 
 import numpy as np
@@ -6,8 +7,16 @@ import scipy.linalg
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 
-from invdiff.metrics import bias_floor, bias_scores, frechet_distance, near_copy_rate
+from invdiff.backbones import vgg
+from invdiff.backbones.inception import layers
+from invdiff.errors import InvdiffError
+from invdiff.metrics import bias_floor, bias_scores, covered_share, frechet_distance, kernel_distance, near_copy_rate
+from invdiff.tasks.image.judges.features import load_extractor
+from tests.data.make_metric_references import KEPT, REFERENCES, features, image, weights_for
+
+EXPECTED = json.loads(REFERENCES.read_bytes())
 
 
 @given(st.lists(st.integers(0, 30), min_size=2, max_size=8).filter(sum))
@@ -45,3 +54,50 @@ def test_near_copies_are_counted_even_among_duplicates():
     points = torch.randn(400, 50, generator=torch.Generator().manual_seed(0))
     generated = torch.cat([points[:25] + 0.01, points[325:]])
     assert near_copy_rate(generated, points[:300].repeat(2, 1)) == 0.25
+
+
+def test_distances_match_torchmetrics_and_coverage_matches_prdc():
+    generated, real = features()
+    assert frechet_distance(generated, real) == pytest.approx(EXPECTED["fid"])
+    assert kernel_distance(generated, real) == pytest.approx(EXPECTED["kid"])
+    assert covered_share(generated, real) == pytest.approx(EXPECTED["precision"])
+    assert covered_share(real, generated) == pytest.approx(EXPECTED["recall"])
+
+
+def test_frechet_distance_with_fewer_samples_than_features():
+    points = torch.randn(10, 200, generator=torch.Generator().manual_seed(0))
+    assert frechet_distance(points + 0.5, points) == pytest.approx(200 * 0.5**2, rel=1e-5)
+
+
+def test_kid_of_unequal_sets_matches_its_closed_form():
+    # Within the zeros and across, the kernel is 1. Within the ones it is (1 + 1)³.
+    assert kernel_distance(torch.zeros(3, 5), torch.ones(300, 5)) == pytest.approx(1 + 8 - 2)
+
+
+def test_a_dropped_mode_halves_recall_and_keeps_precision():
+    real = torch.cat([torch.arange(50.0), 1000 + torch.arange(50.0)])[:, None]
+    generated = real[:50] + 0.25
+    assert (covered_share(generated, real), covered_share(real, generated)) == (1, 0.5)
+
+
+def test_inception_matches_timm_and_refuses_other_weights(tmp_path):
+    with torch.device("meta"):
+        save_file(weights_for(torch.nn.Sequential(layers())), tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text('{"architecture": "inception_v3"}')
+    found = load_extractor(str(tmp_path), "--fid")(image(32))
+    assert found.view(KEPT, -1).mean(1).tolist() == pytest.approx(EXPECTED["inception_v3"], rel=1e-3)
+    (tmp_path / "config.json").write_text('{"architecture": "vgg16"}')
+    with pytest.raises(InvdiffError, match=r"weights for Vgg16.*--fid FOLDER"):
+        load_extractor(str(tmp_path), "--fid")
+
+
+def test_vgg16_matches_timm(monkeypatch):
+    # Its file would be half a gigabyte.
+    monkeypatch.setattr(vgg, "load_published", lambda net, *_: net.load_state_dict(weights_for(net), assign=True))
+    with torch.no_grad():
+        found = vgg.Vgg16(whole=True)(image(32))
+    assert found.view(KEPT, -1).mean(1).tolist() == pytest.approx(EXPECTED["vgg16"], rel=1e-3)
+    pixels = image(32).requires_grad_()
+    maps = vgg.Vgg16().activations(pixels)
+    assert [one.mean().item() for one in maps] == pytest.approx(EXPECTED["vgg16_maps"], rel=1e-3)
+    assert torch.autograd.grad(maps[-1].sum(), pixels)[0].any()

@@ -1,4 +1,4 @@
-"""Filling a network with weights that someone else has published as one safetensors file."""
+"""Files that someone else has published, on a hub or in a folder, and networks filled from them."""
 
 from pathlib import Path
 
@@ -11,14 +11,19 @@ from invdiff.hub import fetching
 WEIGHTS = "model.safetensors"
 
 
-def load_published(network: nn.Module, name: str, option: str) -> None:
-    """Fill and freeze a network built on the meta device. `name` is a hub id or a folder, which `option` changes."""
+def published_file(name: str, file: str) -> Path:
+    """`name` is a folder or a hub id. Call it inside `fetching`."""
     from huggingface_hub import hf_hub_download
 
     folder = Path(name).expanduser()
+    return folder / file if folder.exists() or folder.is_absolute() else Path(hf_hub_download(name, file))
+
+
+def load_published(network: nn.Module, name: str, option: str) -> None:
+    """Fill and freeze a network built on the meta device. `option` is how a user changes `name`."""
     with fetching(name, option):
         try:
-            with safe_open(folder / WEIGHTS if folder.exists() else hf_hub_download(name, WEIGHTS), "pt") as file:
+            with safe_open(published_file(name, WEIGHTS), "pt") as file:
                 network.load_state_dict({key: file.get_tensor(key) for key in network.state_dict()}, assign=True)
         except (SafetensorError, RuntimeError):
             raise ValueError(f"its {WEIGHTS} does not hold timm's weights for {type(network).__name__}") from None

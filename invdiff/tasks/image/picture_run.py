@@ -11,8 +11,9 @@ from invdiff.evaluation import Evaluation
 from invdiff.run_folder import StrPath
 from invdiff.sampling import Sampler
 from invdiff.tasks.image.grids import environment_grid, sample_grid
+from invdiff.tasks.image.judges.settings import Judging
 from invdiff.tasks.image.pixels import SavedPictures, to_pictures, write_image_folder
-from invdiff.tasks.image.settings import ImageSettings, Judging
+from invdiff.tasks.image.settings import ImageSettings
 from invdiff.tasks.prompted.examples import Examples
 from invdiff.tasks.prompted.run import Manifest, PromptedRun, SampleRequest
 
@@ -73,9 +74,13 @@ class PictureRun(PromptedRun[Record]):
         data: StrPath | None = None,
         **judging: Any,
     ) -> Evaluation:
-        """Measure again with `num` samples a prompt. The run remembers `attributes` and `data`."""
-        Judging.parse(judging)
-        return self._evaluate(num, attributes, data)
+        """Measure again with `num` samples a prompt. The run remembers `attributes` and `data`.
+
+        `judging` adds pretrained judges, such as `fid="inception"`: the options are the fields of `Judging`.
+        """
+        from invdiff.tasks.image.judges.panel import Panel
+
+        return self._evaluate(num, attributes, data, Panel(self, Judging.parse(judging), num))
 
     def augment(self, num: int, *, out: StrPath, **options: Any) -> Any:
         """Write `num` labelled images in all, which fill the rare environments, as an image folder."""

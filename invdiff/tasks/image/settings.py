@@ -3,7 +3,6 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from invdiff.settings import Validated
 from invdiff.tasks.prompted.settings import PromptedSettings
 
 # The paper's sizes of G for Stable Diffusion 1.4, as shares of its width.
@@ -63,30 +62,3 @@ class ImageSettings(PromptedSettings):
     def embedding_model(self) -> str | None:
         named = self.embedding or ("dinov2" if is_pretrained(self.backbone) else "none")
         return {"none": None, "dinov2": DEFAULT_EMBEDDING}.get(named, named)
-
-
-class Judging(Validated):
-    """The pretrained judges that an evaluation is to use."""
-
-    fid: Literal["inception", "vgg16", "dinov2"] | None = None
-    reference: str | None = None
-    clip_t: bool = False
-    zero_shot: dict[str, list[str]] = Field(default_factory=dict)
-    clip_model: str = "openai/clip-vit-base-patch16"
-    classifier: str | None = None
-
-    @field_validator("zero_shot", mode="before")
-    @classmethod
-    def _read_labels(cls, value: object) -> object:
-        if isinstance(value, str | list | tuple):
-            parts = (one.partition("=") for one in ([value] if isinstance(value, str) else value))
-            return {name.strip(): [text.strip() for text in texts.split("|")] for name, _, texts in parts}
-        return value
-
-    @model_validator(mode="after")
-    def _refuse_unusable(self) -> Self:
-        if any(len(set(texts)) < max(2, len(texts)) or not all(texts) for texts in self.zero_shot.values()):
-            raise ValueError("zero_shot takes a name and distinct texts, as in 'place=on land|on water'")
-        if self.reference and not self.fid:
-            raise ValueError("reference goes with fid")
-        return self

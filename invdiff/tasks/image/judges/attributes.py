@@ -1,0 +1,101 @@
+"""A classifier of attributes: linear heads on a frozen network's features, and the folder that keeps them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import Field
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.nn import functional as F
+
+from invdiff.errors import InvdiffError
+from invdiff.evaluation import Metric, mix_metric
+from invdiff.run_folder import StrPath, reading
+from invdiff.settings import Validated
+from invdiff.tasks.image.judges.features import Extractor, load_extractor
+from invdiff.tasks.image.judges.settings import LARGEST_SIDE
+from invdiff.tasks.prompted.examples import Examples
+from invdiff.weights import save_weights
+
+RECORD = "classifier.json"
+HEADS = "classifier.safetensors"
+
+log = logging.getLogger(__name__)
+
+
+class Attribute(Validated):
+    values: list[str] = Field(min_length=2)
+    accuracy: float
+    """On held-out images, with equal weight on each value and on each prompt within it."""
+    held_out: int
+
+
+class ClassifierRecord(Validated):
+    format_version: Literal[1] = 1
+    features: str
+    side: int = Field(ge=8, le=LARGEST_SIDE)
+    attributes: dict[str, Attribute] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class AttributeClassifier:
+    """`weight` [values, D] and `bias` [values] hold the values of each attribute in turn."""
+
+    record: ClassifierRecord
+    extract: Extractor
+    weight: Tensor
+    bias: Tensor
+
+    @classmethod
+    def load(cls, folder: StrPath, features: str | None = None) -> "AttributeClassifier":
+        """`features` is where its network is, if that has moved."""
+        folder, advice = Path(folder).expanduser(), "--classifier takes a folder that train-classifier wrote."
+        with reading(folder / RECORD, advice) as path:
+            record = ClassifierRecord.model_validate_json(path.read_bytes())
+        with reading(folder / HEADS, advice) as path:
+            heads, count = load_file(path), sum(len(one.values) for one in record.attributes.values())
+            weight, bias = heads["weight"].float().view(count, -1), heads["bias"].float().view(count)
+        extract = load_extractor(features or record.features, "--classifier-features")
+        if extract(torch.zeros(1, 3, record.side, record.side)).shape[1] != weight.shape[1]:
+            raise InvdiffError(f"The classifier in {folder} was trained on other features, those of {record.features}.")
+        return cls(record, extract, weight, bias)
+
+    def save(self, folder: Path) -> None:
+        save_weights(folder / HEADS, {"weight": self.weight, "bias": self.bias})
+        (folder / RECORD).write_text(self.record.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    def rows(self) -> list[list[str]]:
+        """How well it does, as a table of text with its header first."""
+        rows = [["Attribute", "Values", "Held-out images", "Balanced accuracy"]]
+        for name, one in self.record.attributes.items():
+            rows.append([name, str(len(one.values)), str(one.held_out), f"{one.accuracy:.1%}"])
+        return rows
+
+    def warn_if_larger(self, side: int) -> None:
+        if 2 * side <= self.record.side:
+            log.warning(
+                f"The classifier learnt from images of {self.record.side} pixels, and may misjudge samples of {side}. "
+                f"Train it with --resolution {side}."
+            )
+
+    def see(self, images: Tensor) -> Tensor:
+        """The number of each attribute's likeliest value: [B, attributes]."""
+        resized = F.interpolate(images, self.record.side, mode="bilinear", antialias=True)
+        logits = F.linear(self.extract(resized), self.weight, self.bias)
+        heads = logits.split([len(one.values) for one in self.record.attributes.values()], dim=1)
+        return torch.stack([head.argmax(1) for head in heads], dim=1)
+
+    def score(self, seen: Sequence[Tensor], prompts: Sequence[Tensor], examples: Examples) -> dict[str, Metric]:
+        return {
+            f"classifier_bias_{name}": mix_metric(
+                f"Bias in {name}, by a classifier that is {one.accuracy:.0%} accurate",
+                prompts,
+                [values[:, head] for values in seen],
+                len(one.values),
+            )
+            for head, (name, one) in enumerate(self.record.attributes.items())
+        }

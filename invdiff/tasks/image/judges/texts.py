@@ -1,0 +1,47 @@
+"""Judging images by texts: CLIP-T, and bias in attributes that are given as zero-shot labels."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from invdiff.backbones.clip import Clip
+from invdiff.evaluation import Metric, mix_metric
+from invdiff.tasks.image.judges.judge import shown_name
+from invdiff.tasks.image.judges.settings import Judging
+from invdiff.tasks.image.pixels import to_pictures
+from invdiff.tasks.prompted.examples import Examples
+
+
+def by_prompt(values: Tensor, prompts: Tensor) -> Tensor:
+    return torch.stack([values[prompts == prompt].mean() for prompt in prompts.unique()])
+
+
+class TextJudge:
+    def __init__(self, judging: Judging, prompts: Sequence[str]) -> None:
+        self.clip, self.name = Clip(judging.clip_model), shown_name(judging.clip_model)
+        self.prompts = self.clip.embed_texts(prompts) if judging.clip_t else None
+        self.labels = {name: self.clip.embed_texts(texts) for name, texts in judging.zero_shot.items()}
+
+    def see(self, images: Tensor) -> Tensor:
+        return self.clip.embed_pictures(to_pictures(images))
+
+    def score(self, seen: Sequence[Tensor], prompts: Sequence[Tensor], examples: Examples) -> dict[str, Metric]:
+        metrics = {}
+        for name, labels in self.labels.items():
+            values = [(images @ labels.T).argmax(1) for images in seen]
+            title = f"Bias in {name}, zero-shot by {self.name}"
+            metrics[f"zero_shot_bias_{name}"] = mix_metric(title, prompts, values, len(labels))
+        if self.prompts is not None:
+            before, after = (
+                by_prompt((images * self.prompts[asked]).sum(1), asked)
+                for images, asked in zip(seen, prompts, strict=True)
+            )
+            metrics["clip_t"] = Metric(
+                title=f"CLIP-T by {self.name}",
+                before=float(before.mean()),
+                after=float(after.mean()),
+                before_by_prompt=before.tolist(),
+                after_by_prompt=after.tolist(),
+            )
+        return metrics
