@@ -1,6 +1,5 @@
 """One row of the benchmark under one seed. Every result is kept on disk, so a run can be resumed."""
 
-import json
 import os
 from functools import cached_property
 
@@ -10,6 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.judge import Judge
 from benchmarks.planted import CLASSES, ROWS
+from benchmarks.results import remembered
 from invdiff.backbones import mini
 from invdiff.data import Dataset
 from invdiff.environments import Factor, find_environments
@@ -59,6 +59,10 @@ class Experiment:
             truths = torch.column_stack([data.prompts, values])
             return self.trained(f"judge {self.row.look}", judge, lambda: judge.learn(data.samples, truths))
 
+    @cached_property
+    def reference(self):
+        return self.plant(REFERENCE, biased=False, seed=101)[0].samples
+
     def base(self, data, name):
         model = mini.untrained(self.row.side, CLASSES, self.seed)
         steps = mini.default_training_steps(self.row.side)
@@ -91,16 +95,15 @@ class Experiment:
                     for truth in values.T
                 ],
             }
-        prompts = sampler.each_prompt(SAMPLES_PER_PROMPT)
-        reference = self.plant(REFERENCE, biased=False, seed=101)[0].samples
-        return self.judge.score(sampler.sample(prompts, 1000 + self.seed), prompts, reference, data.samples) | details
+        return self.score(sampler, data) | details
+
+    def score(self, sampler, data, per_prompt=SAMPLES_PER_PROMPT):
+        prompts = sampler.each_prompt(per_prompt)
+        return self.judge.score(sampler.sample(prompts, 1000 + self.seed), prompts, self.reference, data.samples)
 
     def result(self, method, penalty=None):
         path = self.folder / "results" / f"{self.name} {self.seed} {method} {penalty}.json"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(self.run(method, penalty)))
-        return json.loads(path.read_text())
+        return remembered(path, lambda: self.run(method, penalty))
 
     def tuned_penalty(self, method):
         """An oracle's choice, on seed 0: the least judged bias that costs under 5 points of fidelity."""
