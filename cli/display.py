@@ -38,11 +38,12 @@ def show_run(run: Any, as_json: bool) -> None:
         return
     if as_json:
         metrics = json.loads((run.path / "metrics.json").read_bytes())
-        typer.echo(json.dumps({"run": str(run.path), "findings": run.findings, "evaluation": metrics}, indent=2))
+        result = {"run": str(run.path), "headline": run.headline(), "findings": run.findings, "evaluation": metrics}
+        typer.echo(json.dumps(result, indent=2))
         return
     # Prompts are the user's text, so nothing in them counts as markup.
     console = Console(markup=False, emoji=False, highlight=False)
-    console.print("", *run.findings, "", sep="\n")
+    console.print("", *dict.fromkeys([*run.headline(), *run.findings]), "", sep="\n")
     for title, rows in run.tables().items():
         console.print(table_of(rows, title))
     for label, path in (run.pictures | {"Report": run.path / "report.html"}).items():

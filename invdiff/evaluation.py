@@ -1,17 +1,35 @@
 """Before and after: what a run's samples look like to judges that took no part in fitting."""
 
+import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+import torch
 from pydantic import BaseModel
 from torch import Tensor
 
 from invdiff.classifier import JUDGE_SCHEDULE, Classifier, train_judge
-from invdiff.data import Dataset, hold_out
+from invdiff.data import Dataset, cross_table, hold_out
 from invdiff.environments import Factor, labels_of
 from invdiff.hardware import seeded
 from invdiff.metrics import bias_floor, bias_scores, frechet_distance, near_copy_rate
 from invdiff.rebalancing import even_weights, rebalance
 from invdiff.sampling import Sampler
+from invdiff.storage import take
+
+# A margin is half the width of a 95% interval.
+NORMAL_QUANTILE = 1.96
+BIAS_RESAMPLES, FRECHET_RESAMPLES = 100, 20
+
+
+class Tally(BaseModel):
+    """How often each of `values` was seen under each prompt: [prompts][values]."""
+
+    subject: str
+    values: list[str]
+    before: list[list[int]]
+    after: list[list[int]]
+    wanted: list[float] | None = None
 
 
 class Metric(BaseModel):
@@ -20,8 +38,11 @@ class Metric(BaseModel):
     after: float
     floor: float | None = None
     """What independent draws from a fair model would score at this sample count."""
+    before_margin: float | None = None
+    after_margin: float | None = None
     before_by_prompt: list[float] | None = None
     after_by_prompt: list[float] | None = None
+    tally: Tally | None = None
 
 
 class Evaluation(BaseModel):
@@ -31,27 +52,91 @@ class Evaluation(BaseModel):
     """The numbers of the prompts measured, which the figures by prompt follow."""
     metrics: dict[str, Metric]
 
-    def rows(self) -> list[list[str]]:
-        """The before/after table as text, its header first."""
-        rows = [["Metric", "Before", "After", "Floor"]]
+    def rows(self, guided: bool = True) -> list[list[str]]:
+        """The before/after table as text, its header first. With no guide, both are one column."""
+        rows = [["Metric", *(("Before", "After") if guided else ("Model",)), "Floor"]]
         for metric in self.metrics.values():
-            figures = (metric.before, metric.after, metric.floor)
-            rows.append([metric.title, *("" if figure is None else f"{figure:.3f}" for figure in figures)])
+            figures = [(metric.before, metric.before_margin), (metric.after, metric.after_margin)][: 1 + guided]
+            floor = "" if metric.floor is None else f"{metric.floor:.3f}"
+            rows.append([metric.title, *(with_margin(*figure, ".3f") for figure in figures), floor])
         return rows
 
 
+def with_margin(value: float, margin: float | None, form: str) -> str:
+    """A figure and, if it is known, its margin."""
+    known = margin is not None and math.isfinite(margin)
+    return f"{value:{form}} ± {margin:{form.removeprefix('+')}}" if known else f"{value:{form}}"
+
+
+def share_margin(share: float, count: int) -> float:
+    """The longer arm of Wilson's interval, which does not vanish at 0 or 1."""
+    pull = NORMAL_QUANTILE**2 / count
+    return (pull * abs(share - 0.5) + math.sqrt(pull * share * (1 - share) + pull**2 / 4)) / (1 + pull)
+
+
+def bias_margin(counts: Tensor, wanted: Sequence[float] | None = None) -> float:
+    """Of the mean bias score, by a bootstrap within each row of `counts` [prompts, values]."""
+    sizes, values, generator = counts.sum(1), counts.shape[1], torch.Generator().manual_seed(0)
+    drawn = torch.arange(int(sizes.max())) < sizes[:, None]
+    prompts = drawn.nonzero()[:, 0]
+
+    def resampled() -> Tensor:
+        # One further sample, shared between the values, keeps a unanimous prompt from looking certain.
+        seen = torch.multinomial(counts + 1 / values, drawn.shape[1], replacement=True, generator=generator)
+        return bias_scores(prompts, seen[drawn], values, wanted).mean()
+
+    return NORMAL_QUANTILE * float(torch.stack([resampled() for _ in range(BIAS_RESAMPLES)]).std())
+
+
+def frechet_margin(generated: Tensor, real: Tensor) -> float:
+    """By a bootstrap of the generated features [N, D]."""
+    resamples = np.random.default_rng(0).integers(len(generated), size=(FRECHET_RESAMPLES, len(generated)))
+    return NORMAL_QUANTILE * float(np.std([frechet_distance(generated[rows], real) for rows in resamples], ddof=1))
+
+
 def mix_metric(
-    title: str, prompts: Sequence[Tensor], seen: Sequence[Tensor], count: int, wanted: list[float] | None = None
+    title: str,
+    prompts: Sequence[Tensor],
+    seen: Sequence[Tensor],
+    count: int,
+    wanted: list[float] | None = None,
+    named: tuple[str, list[str]] | None = None,
 ) -> Metric:
-    """From the prompts [N] asked for and the values [N] seen, before and after."""
-    before, after = (bias_scores(*pair, count, wanted) for pair in zip(prompts, seen, strict=True))
+    """From the prompts [N] asked for and the values [N] seen, before and after.
+
+    `named` is what the values are and what each is called. Given that, the report says the result in words.
+    """
+    pairs = list(zip(prompts, seen, strict=True))
+    before, after = (bias_scores(*pair, count, wanted) for pair in pairs)
+    first, second = (cross_table(asked, values, count)[asked.unique()] for asked, values in pairs)
     return Metric(
         title=f"{title} (0 is {'as requested' if wanted else 'even'})",
         before=float(before.mean()),
         after=float(after.mean()),
         floor=None if wanted else bias_floor(len(prompts[1]) // len(after), count),
+        before_margin=bias_margin(first, wanted),
+        after_margin=bias_margin(second, wanted),
         before_by_prompt=before.tolist(),
         after_by_prompt=after.tolist(),
+        tally=Tally(subject=named[0], values=named[1], before=first.tolist(), after=second.tolist(), wanted=wanted)
+        if named
+        else None,
+    )
+
+
+def share_metric(title: str, shares: Sequence[float], counts: Sequence[int], floor: float | None = None) -> Metric:
+    """From shares of `counts` samples, before and after."""
+    before, after = map(share_margin, shares, counts)
+    return Metric(title=title, before=shares[0], after=shares[1], floor=floor, before_margin=before, after_margin=after)
+
+
+def frechet_metric(title: str, generated: Sequence[Tensor], real: Tensor, weights: Tensor) -> Metric:
+    """From features before and after, and real ones with their weights."""
+    fair = real[torch.multinomial(weights, len(generated[1]), True, generator=torch.Generator().manual_seed(0))]
+    before, after, floor = (frechet_distance(one, real, weights) for one in (*generated, fair))
+    margins = [frechet_margin(one, fair) for one in generated]
+    return Metric(
+        title=title, before=before, after=after, floor=floor, before_margin=margins[0], after_margin=margins[1]
     )
 
 
@@ -92,28 +177,29 @@ def evaluate(
     for head, factor in enumerate(found, start=1):
         key = "environment_balance" + (f"_{head}" if head > 1 else "")
         title = f"Balance over environments{f' {head}' if len(found) > 1 else ''}"
-        metrics[key] = mix_metric(title, prompts, [one[:, head] for one in seen], len(factor.names), wanted)
+        named = f"the environments by {factor.source}", [f"environment {name}" for name in factor.names]
+        metrics[key] = mix_metric(title, prompts, [one[:, head] for one in seen], len(factor.names), wanted, named)
     for factor in attributes:
         judge, seen = judged([factor])
-        values = [one[:, 1] for one in seen]
-        metrics[f"bias_{factor.source}"] = mix_metric(f"Bias in {factor.source}", prompts, values, len(factor.names))
+        values, named = [one[:, 1] for one in seen], (factor.source, [f"'{name}'" for name in factor.names])
+        title = f"Bias in {factor.source}"
+        metrics[f"bias_{factor.source}"] = mix_metric(title, prompts, values, len(factor.names), named=named)
 
-    real = judge.features(data.perceived)
-    weights = even_weights(data.prompts, labels_of(attributes or found, len(data)))
-    training = data.samples[~hold_out(data.prompts, seed)]
-    metrics |= paired(
-        {
-            ("prompt_fidelity", "Prompt fidelity"): [
-                float((one[:, 0] == asked).float().mean()) for one, asked in zip(seen, prompts, strict=True)
-            ],
-            ("frechet_distance", "Fréchet distance to evenly drawn data"): [
-                frechet_distance(judge.features(one.perceived), real, weights) for one in drawn
-            ],
-            ("near_copies", "Near-copies of training samples"): [
-                near_copy_rate(one.samples, training) for one in drawn
-            ],
-        }
+    totals = [len(one) for one in drawn]
+    matched = [float((one[:, 0] == asked).float().mean()) for one, asked in zip(seen, prompts, strict=True)]
+    metrics["prompt_fidelity"] = share_metric("Prompt fidelity", matched, totals)
+    metrics["frechet_distance"] = frechet_metric(
+        "Fréchet distance to evenly drawn data",
+        [judge.features(one.perceived) for one in drawn],
+        judge.features(data.perceived),
+        even_weights(data.prompts, labels_of(attributes or found, len(data))),
     )
+    held = hold_out(data.prompts, seed)
+    training, unseen = take(data.samples, ~held), data.samples[held.nonzero()[: totals[1], 0]]
+    copies = [near_copy_rate(one.samples, training) for one in drawn]
+    # In few dimensions, even new real samples often lie this close to one of the training set.
+    floor = near_copy_rate(unseen, training) if len(unseen) else None
+    metrics["near_copies"] = share_metric("Near-copies of training samples", copies, totals, floor)
     measured, sizes = prompts[1].unique(return_counts=True)
     return Evaluation(
         samples_per_prompt=int(sizes.max()),

@@ -1,39 +1,63 @@
 """The self-contained report.html, and keeping users' text as text."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from invdiff.processes import process_number
 from invdiff.settings import Settings
 
-FORMULA_STARTS = ("=", "+", "-", "@")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    note: str = ""
+    picture: bytes = b""
+    """A PNG."""
+    rows: Sequence[Sequence[str]] = ()
+    """A table, its header first."""
+    counts: bool = False
+    """Whether all cells after a row's first are counts, to be shaded by their share of the row."""
 
 
 def as_cell(text: str) -> str:
     """Text that a spreadsheet will not run as a formula."""
-    return f"'{text}" if text.startswith(FORMULA_STARTS) and not text[1:].isdecimal() else text
+    signed_number = text.startswith(("+", "-")) and text[1:].isdecimal()
+    return f"'{text}" if text.startswith(FORMULA_STARTS) and not signed_number else text
+
+
+def settings_section(settings: Settings) -> Section:
+    """The report gets passed around, so it names files without saying where they live."""
+
+    def shown(value: object) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{key}={one}" for key, one in value.items())
+        if isinstance(value, list):
+            return ", ".join(map(str, value))
+        return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else str(value)
+
+    values = settings.model_dump(exclude={"prompts"}, exclude_none=True)
+    rows = [[name, shown(value)] for name, value in values.items() if value != []]
+    return Section("Settings", rows=[["Setting", "Value"], *rows, ["invdiff version", version("invdiff")]])
 
 
 def write_report(
-    path: Path,
-    findings: Sequence[str],
-    pictures: Mapping[str, Path],
-    tables: Mapping[str, Sequence[Sequence[str]]],
-    settings: Settings,
+    path: Path, headline: Sequence[str], findings: Sequence[str], sections: Sequence[Section], settings: Settings
 ) -> None:
-    """`pictures` (PNG files) and `tables` (rows, the header first) are keyed by their headings."""
+    """The page opens with the paragraphs of `headline`, and then gives the other `findings`."""
     if process_number():
         return
-    # The report gets passed around, so it leaves out where the data lives.
-    shown = settings.model_dump(exclude={"data", "weights", "prompts"}, exclude_none=True)
-    shown = {
-        name: Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
-        for name, value in shown.items()
-    }
-    tables = {**tables, "Settings": [["Setting", "Value"], *([name, str(value)] for name, value in shown.items())]}
-    template = Environment(loader=PackageLoader("invdiff", "."), autoescape=True).get_template("report.jinja")
-    embedded = {heading: b64encode(file.read_bytes()).decode() for heading, file in pictures.items()}
-    path.write_text(template.render(findings=findings, pictures=embedded, tables=tables), encoding="utf-8")
+    templates = Environment(loader=PackageLoader("invdiff", "."), autoescape=True, undefined=StrictUndefined)
+    templates.filters["base64"] = lambda contents: b64encode(contents).decode()
+    page = templates.get_template("report.jinja").render(
+        headline=headline,
+        findings=[sentence for sentence in findings if sentence not in headline],
+        sections=[*sections, settings_section(settings)],
+    )
+    path.write_text(page, encoding="utf-8")

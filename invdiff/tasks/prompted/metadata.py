@@ -21,11 +21,8 @@ class NoSuchColumn(InvdiffError):
 def parse_csv(lines: list[str], keys: Sequence[str]) -> pd.DataFrame:
     for start, line in enumerate(lines[:20]):
         for delimiter in ",;\t|":
-            header = [
-                name.strip().lower()
-                for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            ]
-            if set(keys).intersection(header):
+            header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if any(name.strip().lower() in keys for name in header):
                 reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True, strict=True)
                 rows = []
                 for row in reader:
@@ -35,7 +32,9 @@ def parse_csv(lines: list[str], keys: Sequence[str]) -> pd.DataFrame:
                             f"put quotes around text that contains {delimiter!r}"
                         )
                     rows.append((row + [""] * len(header))[: len(header)])
-                return pd.DataFrame(rows, columns=header)
+                table = pd.DataFrame(rows, columns=header)
+                table.attrs["delimiter"] = delimiter
+                return table
     return pd.DataFrame()
 
 
@@ -54,13 +53,18 @@ def as_text(value: object) -> str:
 
 
 def as_texts(table: pd.DataFrame, origin: object) -> pd.DataFrame:
-    """Every cell as text and every column name in lower case, without empty rows or nameless columns."""
+    """Every cell as text and every column name in lower case, without empty rows or nameless columns.
+
+    `attrs["spellings"]` keeps each name as it was written.
+    """
+    names, attributes = [str(name).strip() for name in table.columns], table.attrs
     table = table.reset_index(drop=True).astype(object)
     table = table.where(table.notna(), "").map(as_text)
-    table.columns = [str(name).strip().lower() for name in table.columns]
+    table.columns = [name.lower() for name in names]
     table = table.loc[(table != "").any(axis=1), table.columns != ""]
     if table.columns.has_duplicates:
         raise InvdiffError(f"{origin} has two columns named '{table.columns[table.columns.duplicated()][0]}'.")
+    table.attrs = attributes | {"spellings": {name.lower(): name for name in names}}
     return table
 
 

@@ -21,10 +21,11 @@ from invdiff.errors import InvdiffError, some_of
 from invdiff.evaluation import Evaluation, Metric, before_and_after, evaluate
 from invdiff.guidance import GuideConfig
 from invdiff.journal import note
-from invdiff.report import write_report
+from invdiff.report import Section, write_report
 from invdiff.run_folder import MANIFEST, StrPath, read_manifest, reading, write_manifest
 from invdiff.sampling import Sampler
 from invdiff.settings import Validated
+from invdiff.tasks.prompted import reporting
 from invdiff.tasks.prompted.examples import Examples, tidy
 from invdiff.tasks.prompted.settings import PromptedSettings
 from invdiff.tracking import record
@@ -146,7 +147,33 @@ class PromptedRun(ABC, Generic[Record]):
     def tables(self, evaluation: Evaluation | None = None) -> dict[str, list[list[str]]]:
         evaluation = evaluation or self.evaluation
         cells = {f"Training samples in each environment, by {one.source}": one.cells for one in self.manifest.factors}
-        return cells | {f"Metrics, from {evaluation.samples_per_prompt} samples a prompt": evaluation.rows()}
+        title = f"Metrics, from {evaluation.samples_per_prompt} samples a prompt"
+        return cells | {title: evaluation.rows(self.has_guide)}
+
+    def headline(self, evaluation: Evaluation | None = None) -> list[str]:
+        """The result in plain words, in a few paragraphs."""
+        paragraphs = reporting.headline(evaluation or self.evaluation, self.prompts, self.has_guide)
+        return self.findings[:1] + paragraphs if self.shortcut_found is False else paragraphs
+
+    def _picture_section(self, name: str, heading: str, note: str) -> list[Section]:
+        path = self.pictures[name]
+        return [Section(heading, note, picture=path.read_bytes())] if path.exists() else []
+
+    def _example_sections(self, examples: Examples) -> list[Section]:
+        heading = "Examples from each environment" if self.factors else "Examples of the data"
+        return self._picture_section("Environments", heading, "Training samples, from each prompt in turn.")
+
+    def _sections(self, evaluation: Evaluation, examples: Examples) -> list[Section]:
+        *cells, (title, metrics) = self.tables(evaluation).items()
+        gaps = "A shortcut shows as a lopsided row. In an empty cell, a guide has no real sample to learn from."
+        samples = ("Samples before and after", "Both start from the same noise.") if self.has_guide else ("Samples", "")
+        return [
+            *self._example_sections(examples),
+            *(Section(heading, gaps, rows=rows, counts=True) for heading, rows in cells),
+            *self._picture_section("Samples", *samples),
+            Section(title, reporting.METRICS_NOTE, rows=metrics),
+            *reporting.by_prompt_sections(evaluation, self.prompts, self.has_guide),
+        ]
 
     def _find_prompt(self, text: str) -> int | None:
         return self.prompts.index(tidy(text)) if tidy(text) in self.prompts else None
@@ -219,7 +246,8 @@ class PromptedRun(ABC, Generic[Record]):
         record({f"metrics/{key}": metric.after for key, metric in evaluation.metrics.items()})
         with staged(self.path, replace=True) as scratch:
             (scratch / "metrics.json").write_text(evaluation.model_dump_json(indent=2) + "\n", encoding="utf-8")
-            write_report(scratch / "report.html", self.findings, self.pictures, self.tables(evaluation), settings)
+            sections = self._sections(evaluation, examples)
+            write_report(scratch / "report.html", self.headline(evaluation), self.findings, sections, settings)
             write_manifest(scratch, self.manifest.model_dump())
         return evaluation
 

@@ -19,7 +19,9 @@ def draw_distributions(tables: Mapping[str, pd.DataFrame], prompts: Sequence[str
     figure = Figure((1 + 1.9 * len(names), 0.8 + 1.3 * len(prompts)), layout="constrained")
     axes = figure.subplots(len(prompts), len(names), sharex="col", squeeze=False)
     for column, name in enumerate(names):
-        bins = np.histogram_bin_edges(data[name], 30)
+        # A model's rows may lie where the data has none.
+        ends = np.concatenate([table[name].quantile([0.002, 0.998]) for table in tables.values()])
+        bins = np.histogram_bin_edges(ends, 30)
         axes[0, column].set_title(name[:24], parse_math=False, fontsize=10)
         for row, prompt in enumerate(prompts):
             for label, table in tables.items():

@@ -8,6 +8,7 @@ import torch
 from invdiff.errors import InvdiffError
 from invdiff.tasks.prompted import plugins
 from invdiff.tasks.prompted.fitting import Aim, fit_prompted, prepare_base
+from invdiff.tasks.table.portraits import contrasts
 from invdiff.tasks.table.rows import Rows
 from invdiff.tasks.table.run import Columns, TableManifest, TableRun
 from invdiff.tasks.table.settings import TableSettings
@@ -24,7 +25,7 @@ def fit_table(
         raise InvdiffError("The table task needs --data: a CSV, JSONL or Parquet file, or a DataFrame.")
     rows = Rows.read(settings.data or frame, settings.caption_column)
     names = rows.value_columns(settings)
-    values = rows.values(names)
+    values = rows.values(names, settings.decimal)
     if plugins.is_trained(backbone):
         # The user's model has learnt the numbers as they are.
         centres, scales = torch.zeros(len(names)), torch.ones(len(names))
@@ -40,6 +41,7 @@ def fit_table(
     fitted = fit_prompted(base, examples, aim, settings, train_guide)
     run = TableRun(folder, TableManifest(columns=columns, **fitted.record))
     run.frame = frame
+    run.findings[1:1] = contrasts(run.training_rows(examples), fitted.environments)
     with staged(folder, replace=overwrite, new_run=True) as scratch:
         fitted.write(run, scratch, examples, base)
     run.measure(examples)

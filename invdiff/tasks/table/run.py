@@ -10,13 +10,14 @@ from torch import Tensor
 
 from invdiff.errors import InvdiffError
 from invdiff.evaluation import Evaluation
-from invdiff.report import as_cell
+from invdiff.report import Section, as_cell
 from invdiff.run_folder import StrPath
 from invdiff.settings import Validated
 from invdiff.tasks.prompted import plugins
 from invdiff.tasks.prompted.examples import Examples
 from invdiff.tasks.prompted.run import Manifest, PromptedRun, SampleRequest, read_record
 from invdiff.tasks.table.charts import draw_distributions
+from invdiff.tasks.table.portraits import example_rows
 from invdiff.tasks.table.rows import Rows
 from invdiff.tasks.table.settings import TableSettings
 from invdiff.weights import load_base
@@ -68,12 +69,22 @@ class TableRun(PromptedRun[TableManifest]):
         if source is None:
             raise InvdiffError("The run was fitted on a DataFrame. Give that data again, with --data.")
         rows = Rows.read(source, columns.prompt)
-        return rows.examples(columns.encode(rows.values(columns.names)), settings.attributes)
+        return rows.examples(columns.encode(rows.values(columns.names, settings.decimal)), settings.attributes)
+
+    def training_rows(self, examples: Examples) -> pd.DataFrame:
+        texts = [self.prompts[number] for number in examples.data.prompts.tolist()]
+        return self.manifest.columns.decode(examples.data.samples, texts)
+
+    def _example_sections(self, examples: Examples) -> list[Section]:
+        table, note = self.training_rows(examples), "Each environment's mean, then some of its training rows."
+        return [
+            Section(f"Examples from each environment, by {factor.source}", note, rows=example_rows(table, factor))
+            for factor in self.factors
+        ]
 
     def draw_pictures(self, folder: Path, examples: Examples) -> None:
         prompts, seed = self.prompts[:PROMPTS_CHARTED], self.manifest.settings.seed
-        texts = [self.prompts[number] for number in examples.data.prompts.tolist()]
-        tables = {"Data": self.manifest.columns.decode(examples.data.samples, texts)}
+        tables = {"Data": self.training_rows(examples)}
         tables["Before"] = self.sample(prompts, SAMPLES_CHARTED, delta=0, seed=seed)
         if self.has_guide:
             tables["After"] = self.sample(prompts, SAMPLES_CHARTED, seed=seed)

@@ -1,4 +1,4 @@
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,7 @@ class TableSettings(PromptedSettings):
 
     caption_column: str | None = None
     ignore: Names = Field(default_factory=list)
+    decimal: Literal[".", ","] | None = None
 
     @model_validator(mode="after")
     def _refuse_lora(self) -> Self:

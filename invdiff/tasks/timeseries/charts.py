@@ -1,21 +1,26 @@
-"""Fan charts, and the leave-one-out box plot."""
+"""Fan charts, examples of environments, and the leave-one-out box plot."""
 
 from collections.abc import Mapping
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from invdiff.tasks.timeseries.domains import Domains
 from invdiff.tasks.timeseries.model import Model
+from invdiff.tasks.timeseries.panel import Panel
 from invdiff.tasks.timeseries.windows import Cutter
 
 COLOURS = {"base": "#6b6b6b", "guided": "#1f6fc2", "control": "#d98a1f"}
 BANDS = ((0.025, 0.975, 0.15), (0.1, 0.9, 0.25))
 FANS = 4
 FAN_PATHS = 200
+WINDOWS_SHOWN = 6
+ENVIRONMENTS_IN_A_ROW = 4
 
 
 def draw_fans(path: Path, models: Mapping[str, Model], cutter: Cutter, domains: Domains, origins: np.ndarray) -> None:
@@ -40,6 +45,25 @@ def draw_fans(path: Path, models: Mapping[str, Model], cutter: Cutter, domains: 
             axes.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=90)
+
+
+def draw_windows(panel: Panel, windows: pd.DataFrame, horizon: int) -> bytes:
+    """A PNG of a few windows from each environment. `windows` has the columns series, origin and environment."""
+    groups = windows.groupby("environment")
+    columns, rows = min(len(groups), ENVIRONMENTS_IN_A_ROW), -(-len(groups) // ENVIRONMENTS_IN_A_ROW)
+    figure = Figure(figsize=(2.7 * columns, 2.4 * rows), layout="constrained")
+    grid = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
+    for axes, (name, members) in zip(grid, groups, strict=False):
+        for window in members.sample(min(WINDOWS_SHOWN, len(members)), random_state=0).itertuples():
+            steps = np.arange(max(0, window.origin - horizon), min(window.origin + horizon, len(panel.times)))
+            values = pd.Series(panel.values[window.series, steps])
+            axes.plot(steps - window.origin, values / values.abs().mean(), lw=1)
+        axes.axvline(0, color="black", lw=0.5)
+        axes.set_title(f"Environment {name}"[:32], loc="left", parse_math=False)
+    for axes in grid[len(groups) :]:
+        axes.remove()
+    figure.savefig(picture := BytesIO(), format="png", dpi=90)
+    return picture.getvalue()
 
 
 def draw_boxes(path: Path, scores: xr.DataArray) -> None:

@@ -16,10 +16,10 @@ from invdiff.backbones.forecast.seasonal import Layout
 from invdiff.errors import InvdiffError
 from invdiff.guidance import GuideConfig
 from invdiff.hardware import best_device, seeded
-from invdiff.report import write_report
+from invdiff.report import Section, write_report
 from invdiff.run_folder import StrPath, read_manifest, reading, write_manifest
 from invdiff.settings import Validated
-from invdiff.tasks.timeseries import backtests
+from invdiff.tasks.timeseries import backtests, reporting, yardsticks
 from invdiff.tasks.timeseries.domains import Domains
 from invdiff.tasks.timeseries.forecasts import conform, forecast_at, write_quantiles
 from invdiff.tasks.timeseries.inputs import Inputs
@@ -96,9 +96,13 @@ class SeriesRun:
     def tables(self, scores: xr.Dataset | None = None) -> dict[str, list[list[str]]]:
         scores = self.evaluation if scores is None else scores
         return {
-            "CRPS by domain": backtests.domain_rows(scores),
+            "CRPS by domain": reporting.domain_rows(scores),
             "On the test period": backtests.summary_rows(scores, self.manifest.held_out),
         }
+
+    def headline(self, scores: xr.Dataset | None = None) -> list[str]:
+        """The result in plain words, in a few paragraphs."""
+        return reporting.headline(self.evaluation if scores is None else scores, self.manifest.held_out)
 
     def read(self, data: Source | None, options: dict[str, Any], labels: Sequence[str] = ()) -> Panel:
         manifest, settings = self.manifest, self.manifest.settings
@@ -184,14 +188,22 @@ class SeriesRun:
                 name: backtests.backtest(one, cutter, scored, origins, paths, seed) for name, one in models.items()
             }
             scores = backtests.by_domain(tests, domains.names)
+            scores.update(yardsticks.margins(tests, domains.names, list(scores["domain"].values)))
+            scores["crps_naive"] = yardsticks.repeating_crps(panel, tests["base"], origins, manifest.inputs.season)
             write_metrics(scratch / "metrics.json", scores)
             in_held_out = origins[domains.labels[0, origins + cutter.model.horizon // 2] == held_out]
             pool = in_held_out if len(in_held_out) else origins
             shown = pool[np.linspace(0, len(pool) - 1, min(FANS, len(pool))).astype(int)]
             draw_fans(scratch / "forecasts.png", models, cutter, domains, shown)
-            pictures = {heading: scratch / path.name for heading, path in self.pictures.items()}
-            tables = self.tables(scores) | manifest.environments
-            write_report(scratch / "report.html", self.findings, pictures, tables, manifest.settings)
+            by_domain, summary = self.tables(scores).items()
+            environments = (self.path, manifest.environments, panel, domains, held_out, cutter.model.horizon)
+            sections = [
+                *reporting.environment_sections(*environments),
+                Section("Forecasts", picture=(scratch / "forecasts.png").read_bytes()),
+                Section(by_domain[0], reporting.SCORES_NOTE, rows=by_domain[1]),
+                Section(summary[0], rows=summary[1]),
+            ]
+            write_report(scratch / "report.html", self.headline(scores), self.findings, sections, manifest.settings)
         return scores
 
     def write_model(self, folder: Path) -> None:

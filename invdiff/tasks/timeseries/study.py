@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import stats
 
 from invdiff.errors import InvdiffError
-from invdiff.report import write_report
+from invdiff.report import Section, write_report
 from invdiff.run_folder import read_manifest, reading, write_manifest
 from invdiff.settings import Validated
 from invdiff.tasks.timeseries import backtests
@@ -27,6 +27,10 @@ from invdiff.workspace import staged
 MODELS = ("base", "control", "guided")
 # Multiples of the guide's usual steps. Tables and findings are for the first.
 LENGTHS = (1, 2, 4)
+TABLE_NOTE = (
+    "CRPS is the error of the forecast distribution, as a share of the values' size: lower is better. The control got "
+    "the guide's extra training without environments. Training that failed its check scores as the base does."
+)
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +60,18 @@ class Study:
         crps = crps.T.assign(Mean=crps.mean(), Worst=crps.max()).T
         rows = [[str(name), *(f"{one:.4f}" for one in row)] for name, row in crps.iterrows()]
         return {"CRPS on each domain when it is held out": [["Domain", *map(str.capitalize, MODELS)], *rows]}
+
+    def headline(self, scores: xr.Dataset | None = None) -> list[str]:
+        """The result in plain words, in a few paragraphs."""
+        usual = (self.evaluation if scores is None else scores).isel(steps=0)
+        base, guided = (usual["crps"].sel(model=name) for name in ("base", "guided"))
+        hardest = (
+            f"The hardest domain to forecast unseen is {base.idxmax().item()}: the base model's error (CRPS) there is "
+            f"{float(base.max()):.4f}, against a mean of {float(base.mean()):.4f}. The guide passed its check for "
+            f"{int(usual['kept'].sel(model='guided').sum())} of {base.size} domains, and lowered the error on "
+            f"{int((guided < base).sum())}."
+        )
+        return [hardest, *self.findings[-2:]]
 
     def forecast(self, *_: Any, **__: Any) -> Any:
         raise InvdiffError(f"{self.path} is a leave-one-out study, and keeps no model. Fit with one domain or none.")
@@ -133,8 +149,11 @@ def run_study(
         study = Study(folder, findings)
         write_metrics(scratch / "metrics.json", scores)
         draw_boxes(scratch / "domains.png", scores["crps"])
-        write_report(
-            scratch / "report.html", findings, {"Domains": scratch / "domains.png"}, study.tables(scores), settings
-        )
+        boxes = "Each box spans the held-out domains. The figures in the text are for the fewest steps."
+        sections = [
+            Section("Error by length of training", boxes, picture=(scratch / "domains.png").read_bytes()),
+            *(Section(heading, TABLE_NOTE, rows=rows) for heading, rows in study.tables(scores).items()),
+        ]
+        write_report(scratch / "report.html", study.headline(scores), findings, sections, settings)
         write_manifest(scratch, StudyManifest(settings=settings, findings=findings).model_dump())
     return study
