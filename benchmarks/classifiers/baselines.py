@@ -10,9 +10,7 @@ from benchmarks.classifiers.loop import fit
 from invdiff.batches import in_batches
 from invdiff.classifier import generalised_cross_entropy
 from invdiff.data import combine
-from invdiff.environments.soft import maximise
 from invdiff.hardware import best_device, mixed_precision
-from invdiff.objective import environment_losses
 
 
 class Encoder(nn.Module):
@@ -139,8 +137,8 @@ class EIIL(ERM):
         logits = in_batches(reference, best_device(), split.images)
         # The slope of each loss in a dummy scale on the logits, which is what IRM penalises.
         slopes = ((logits.softmax(1) - F.one_hot(split.labels)) * logits).sum(1)
-        membership = maximise(lambda weights: environment_losses(slopes, weights).square().mean(), len(slopes), 2)
-        self.environments = membership.argmax(1)
+        # The penalty, Σ_e (Σ_n W_ne·slope_n / N)², is greatest when the slopes are split by sign.
+        self.environments = (slopes > 0).long()
         self.groups = nn.Buffer(combine(torch.column_stack([split.labels, self.environments])))
         self.stakes = nn.Buffer(torch.zeros(int(self.groups.max()) + 1))
 

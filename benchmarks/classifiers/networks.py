@@ -1,5 +1,7 @@
 """The appendix's encoders. Each has `width`, the size of its feature vector."""
 
+from itertools import pairwise
+
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
@@ -11,7 +13,7 @@ class MLP(nn.Sequential):
 
     def __init__(self, side):
         sizes = (3 * side**2, 100, 100, 100, self.width)
-        layers = [part for pair in zip(sizes, sizes[1:], strict=False) for part in (nn.Linear(*pair), nn.ReLU())]
+        layers = [part for pair in pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())]
         super().__init__(nn.Flatten(), *layers[:-1])
 
 

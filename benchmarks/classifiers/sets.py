@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 
+import pandas as pd
 import torch
 from torch.nn import functional as F
 
 from benchmarks.classifiers.corruptions import corrupt
 from benchmarks.planted import CLASSES, DIGIT_COLOURS
-from benchmarks.sources import read_class_archive, read_mnist_layout
+from benchmarks.sources import read_mnist_layout
 from invdiff.hardware import seeded
+from invdiff.tasks.image.layouts import list_images
+from invdiff.tasks.image.pixels import read_images
 
 RATIOS = ("95", "98", "99", "99.5", "one-shot")
 COLOUR_SPREADS = torch.tensor([0.05, 0.02, 0.01, 0.005])
@@ -19,6 +22,11 @@ class Split:
     images: torch.Tensor
     labels: torch.Tensor
     attributes: torch.Tensor | None = None
+    names: list[str] | None = None
+
+    def name_of(self, label):
+        """The class as a prompt."""
+        return self.names[label] if self.names else str(int(label))
 
 
 def draw_attributes(labels, ratio):
@@ -51,22 +59,24 @@ def cmnist(folder, ratio, side, seed):
         return training, painted(colour, *read_mnist_layout(folder, "t10k"), "10", side)
 
 
-def corrupted_cifar(archive, ratio, side, seed):
+def corrupted_cifar(folder, ratio, side, seed):
+    def read(split):
+        paths = sorted(folder.glob(f"{split}/*/*.*"))
+        labels = pd.Series([path.parent.name for path in paths]).factorize()[0]
+        return (read_images(paths, side) + 1) * 127.5, torch.tensor(labels)
+
     with seeded(seed):
-        training = painted(corrupt, *read_class_archive(archive, "train"), ratio, side)
-        return training, painted(corrupt, *read_class_archive(archive, "test"), "10", side)
+        return painted(corrupt, *read("train"), ratio, side), painted(corrupt, *read("test"), "10", side)
 
 
 def downloaded(folder, ratio, side, seed):
     """BAR, BFFHQ or Waterbirds, as its makers lay it out."""
-    from invdiff.tasks.image.layouts import list_images
-    from invdiff.tasks.image.pixels import read_images
 
     def read(split):
         listing = list_images(folder, split)
-        kind = next(name for name in ("y", "text") if name in listing.table)
-        known = [name for name in ("place", "bias") if name in listing.table]
-        columns = [torch.tensor(listing.table[name].factorize(sort=True)[0]) for name in (kind, *known)]
-        return Split(read_images([folder / name for name in listing.file_names], side), *columns)
+        labels, names = listing.table["bird" if "bird" in listing.table else "text"].factorize(sort=True)
+        known = next((listing.table[name] for name in ("place", "bias") if name in listing.table), None)
+        attributes = None if known is None else torch.tensor(known.factorize(sort=True)[0])
+        return Split(read_images(listing.paths, side), torch.tensor(labels), attributes, list(names))
 
     return read("train"), read("test")

@@ -1,0 +1,42 @@
+"""A training set with invdiff's images added, made as a user would make it: from a folder of labelled images."""
+
+import shutil
+from dataclasses import dataclass
+
+import torch
+
+import invdiff
+from benchmarks.classifiers.sets import Split
+from invdiff.tasks.image.layouts import list_images
+from invdiff.tasks.image.pixels import read_images, to_pictures, write_image_folder
+
+
+@dataclass(frozen=True)
+class Generator:
+    settings: dict
+    share: float
+    """Images added for each real one."""
+
+
+def fitted(training, settings, folder, seed):
+    images, run = folder / "images", folder / "run"
+    if (run / "run.json").exists():
+        return invdiff.load(run)
+    if not (images / "metadata.csv").exists():
+        shutil.rmtree(images, ignore_errors=True)
+        images.mkdir(parents=True)
+        write_image_folder(images, to_pictures(training.images), [training.name_of(one) for one in training.labels])
+    return invdiff.fit(task="image", data=images, out=run, seed=seed, **settings)
+
+
+def augmented(training, method, generator, folder, seed):
+    """None if the run holds no guide to sample."""
+    run, out = fitted(training, generator.settings, folder, seed), folder / method
+    if method == "sample" and not run.has_guide:
+        return None
+    if not (out / "metadata.csv").exists():
+        run.augment(round(generator.share * len(training.labels)), out=out, method=method, seed=seed)
+    listing, known = list_images(out), {training.name_of(label): label for label in training.labels.unique().tolist()}
+    images = read_images(listing.paths, training.images.shape[-1])
+    labels = torch.tensor([known[text] for text in listing.captions(None)])
+    return Split(torch.cat([training.images, images]), torch.cat([training.labels, labels]))

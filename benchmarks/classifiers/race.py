@@ -1,0 +1,80 @@
+"""Every method on one set, at one ratio and seed."""
+
+import sys
+from dataclasses import replace
+from functools import cache, partial
+from itertools import product
+
+from benchmarks.classifiers import sets
+from benchmarks.classifiers.augmented import Generator, augmented
+from benchmarks.classifiers.baselines import BASELINES, ERM
+from benchmarks.classifiers.loop import Regimen, fit, scores
+from benchmarks.classifiers.networks import MLP, ResNet18
+from benchmarks.classifiers.tables import OURS
+from benchmarks.results import remembered
+from invdiff.hardware import seeded
+from invdiff.tasks.image.settings import LARGEST_MINI
+
+READERS = {"cmnist": sets.cmnist, "ccifar": sets.corrupted_cifar} | dict.fromkeys(
+    ("bar", "bffhq", "waterbirds"), sets.downloaded
+)
+# The appendix gives the first, which is all that ours get. Some baselines are unstable at it, so they run at both.
+RATES = {"cmnist": (1e-2, 1e-3)}
+PRETRAINED = partial(ResNet18, pretrained=True)
+REGIMENS = {
+    "paper": {
+        "cmnist": Regimen(MLP, 28, 100, 1e-2, 256, 0.5, disentanglement=10),
+        "ccifar": Regimen(ResNet18, 32, 100, 1e-3, 256, 0.5),
+        "bffhq": Regimen(ResNet18, 224, 100, 1e-4, 64, 0.1, crops=True, disentanglement=2),
+        "bar": Regimen(PRETRAINED, 256, 100, 1e-4, 64, 0.1, crops=True),
+        "waterbirds": Regimen(PRETRAINED, 224, 100, 1e-4, 64, 0.1, crops=True),
+    },
+    "quick": {
+        "cmnist": Regimen(MLP, 16, 20, 1e-2, 256, 0.5, disentanglement=10),
+        "ccifar": Regimen(partial(ResNet18, width=128), 32, 10, 1e-3, 256, 0.5),
+        "bffhq": Regimen(partial(ResNet18, width=128), 48, 10, 1e-3, 64, 0.5, crops=True, disentanglement=2),
+        "bar": Regimen(PRETRAINED, 48, 3, 1e-3, 64, 0.5, crops=True),
+        "waterbirds": Regimen(PRETRAINED, 48, 3, 1e-3, 64, 0.5, crops=True),
+    },
+}
+# How many images are added for each real one.
+SHARES = {"paper": 1.0, "quick": 0.5}
+QUICK_BASE_STEPS = {"cmnist": 1500, "ccifar": 1000, "bffhq": 1000, "bar": 500, "waterbirds": 500}
+
+
+def generator_for(name, options):
+    """`mini` at the classifier's resolution where it can take that, and else Stable Diffusion."""
+    side = REGIMENS[options.scale][name].side
+    backbone = "mini" if side <= LARGEST_MINI else options.backbone
+    settings = {"backbone": backbone, "resolution": side if backbone == "mini" else None}
+    if options.scale == "quick":
+        settings["base_steps"] = QUICK_BASE_STEPS[name]
+    return Generator(settings, SHARES[options.scale])
+
+
+def measure(job, options):
+    name, ratio, seed = job
+    usual, folder = REGIMENS[options.scale][name], options.out / options.scale / f"{name} {ratio} {seed}"
+    read = cache(partial(READERS[name], getattr(options, name), ratio, usual.side, seed))
+
+    @cache
+    def training_set(method):
+        # No method sees the training set's attributes.
+        training = replace(read()[0], attributes=None)
+        return augmented(training, method, generator_for(name, options), folder, seed) if method in OURS else training
+
+    def run(method, rate):
+        training, regimen = training_set(method), replace(usual, learning_rate=rate)
+        if training is None:
+            return {}
+        with seeded(seed):
+            return scores(fit(BASELINES.get(method, ERM)(training, regimen), training, regimen), read()[1])
+
+    records = []
+    for method, rate in product(options.methods, RATES.get(name, [usual.learning_rate])):
+        if method in OURS and rate != usual.learning_rate:
+            continue
+        result = remembered(folder / f"{method} {rate}.json", partial(run, method, rate))
+        records.append({"set": name, "ratio": ratio, "seed": seed, "method": method, "rate": rate} | result)
+        print(name, ratio, seed, method, rate, result.get("unbiased"), file=sys.stderr, flush=True)
+    return records

@@ -1,0 +1,154 @@
+import json
+import shutil
+import sys
+from contextlib import suppress
+
+import pandas as pd
+import pytest
+import torch
+from invdiff_cli.main import main
+
+import invdiff
+from benchmarks.pretrained.small_model import untrained_pipeline
+from invdiff import InvdiffError
+from invdiff.backbones.vgg import Vgg16
+from invdiff.data import Dataset
+from invdiff.hardware import seeded
+from invdiff.tasks.image.augmentation import projection
+from invdiff.tasks.image.augmentation.adaptation import layout_distance, patch_distance
+from invdiff.tasks.image.augmentation.conflicts import find_conflicts
+from invdiff.tasks.image.augmentation.quotas import fill
+from invdiff.tasks.image.pixels import read_images
+from tests.conftest import PROMPTS
+
+
+def look_at(folder):
+    """The shares of a folder of bars that show their label, and that are on their class's rare ground."""
+    table = pd.read_csv(folder / "metadata.csv")
+    assert list(table) == ["file_name", "text"]
+    images = read_images([folder / name for name in table["file_name"]], 8)
+    labels = torch.tensor([PROMPTS.index(text) for text in table["text"]])
+    across = images[:, 1, 3:5][:, :, [1, 6]].mean((1, 2)) > images[:, 1, [1, 6]][:, :, 3:5].mean((1, 2))
+    blue = images[:, 2, 0, 0] > images[:, 0, 0, 0]
+    return (~across == labels).float().mean(), (blue != labels).float().mean()
+
+
+@pytest.fixture(scope="module")
+def one_shot(bars, tmp_path_factory):
+    """An audit of bars with one exception a class."""
+    folder = shutil.copytree(bars, tmp_path_factory.mktemp("one-shot") / "bars")
+    table = pd.read_csv(folder / "metadata.csv")
+    usual = (table["text"] == PROMPTS[1]) == (table["ground"] == "blue")
+    table[usual | ~table.duplicated(["text", "ground"])].to_csv(folder / "metadata.csv", index=False)
+    return invdiff.audit(task="image", backbone="mini", data=folder, out=folder.parent / "run", base_steps=100)
+
+
+def test_quotas_fill_the_emptiest_cells_first():
+    counts = torch.tensor([[90, 10], [0, 50]])
+    assert fill(counts, torch.ones(1), 30).tolist() == [[0, 10], [20, 0]]
+    assert fill(counts, torch.ones(1), 250).tolist() == [[10, 90], [100, 50]]
+    assert fill(counts, torch.tensor([[0, 0], [3, 1]]), 350).tolist() == [[0, 0], [300, 50]]
+    assert [int(fill(torch.zeros(7), torch.ones(1), num).sum()) for num in range(20)] == list(range(20))
+
+
+def test_sampling_fills_the_rare_environments(fitted, tmp_path):
+    made = fitted.augment(101, out=tmp_path / "more", method="sample")
+    assert (made.count, len(list(made.path.glob("*.png")))) == (101, 101)
+    assert min(look_at(made.path)) > 0.9
+
+
+def test_a2_translates_from_one_conflict_sample_a_class(one_shot, tmp_path):
+    assert not one_shot.shortcut_found
+    made = one_shot.augment(100, out=tmp_path / "more", steps=100)
+    assert (made.method, made.count) == ("a2", 100)
+    assert min(look_at(made.path)) > 0.9
+
+
+def test_a2_follows_the_run_where_texture_gives_the_class_away(fitted, tmp_path):
+    assert min(look_at(fitted.augment(100, out=tmp_path / "more", method="a2", steps=100).path)) > 0.9
+
+
+def test_the_exceptions_are_among_the_picks(one_shot):
+    examples = one_shot.examples()
+    blue = (examples.data.samples[:, 2, 0, 0] > examples.data.samples[:, 0, 0, 0]).long()
+    with seeded(0):
+        conflicts = find_conflicts(Dataset(examples.data.samples, blue, examples.data.prompts))
+    assert set((blue != examples.data.prompts).nonzero()[:, 0].tolist()) == set(conflicts.rows[::10].tolist())
+    assert (conflicts.environments == blue).float().mean() > 0.99
+
+
+def test_projection_improves_on_the_inversion(fitted):
+    base, data, vgg = fitted.sampler.base, fitted.examples().data[:16], Vgg16()
+
+    @torch.no_grad()
+    def error(iterations):
+        latents = projection.project(base, vgg, iterations, data.samples, data.conditions)
+        made = projection.generate(base, lambda *inputs: base.predict(*inputs, data.conditions), latents)
+        return (made - data.samples).square().mean()
+
+    assert error(10) < 0.7 * error(0) < 0.02
+
+
+def test_a_true_prediction_gives_back_the_sample_and_the_noise(fitted):
+    base, clean, noise, level = fitted.sampler.base, *torch.randn(2, 3, 3, 8, 8), torch.tensor([0.1, 0.5, 0.9])
+    found = projection.separate(base, base.add_noise(clean, noise, level), base.target(clean, noise, level), level)
+    torch.testing.assert_close(found, (clean, noise), atol=1e-5, rtol=0)
+
+
+def test_layout_ignores_colour_and_patches_ignore_layout(digits):
+    ink = digits[0][::625]
+    red, blue = (ink * torch.tensor(colour)[:, None, None] for colour in ([1, 0.2, 0], [0, 0.1, 0.6]))
+    assert layout_distance(red, blue).max() < 1e-4
+    assert layout_distance(red, red.roll(1, 0)).min() > 0.4
+    with seeded(0):
+        assert patch_distance(red, red.roll(1, 0)) < patch_distance(red, blue) / 3
+
+
+def test_the_command_gives_the_same_images_for_a_seed(fitted, tmp_path, monkeypatch, capsys):
+    def written(name, seed):
+        words = ["--method", "a2", "--steps", "2", "--iterations", "0", "--num", "3", "--seed", seed, "--json"]
+        monkeypatch.setattr(sys, "argv", ["invdiff", "augment", str(fitted.path), f"--out={tmp_path / name}", *words])
+        with suppress(SystemExit):
+            main()
+        assert json.loads(capsys.readouterr().out)["samples"] == 3
+        return [path.read_bytes() for path in sorted((tmp_path / name).iterdir())]
+
+    assert written("first", "1") == written("again", "1") != written("other", "2")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"num": 0}, "num"),
+        ({"num": 10**6}, "limit"),
+        ({"method": "gan"}, "method"),
+        ({"method": "sample"}, "holds no guide"),
+        ({"vgg": "."}, "--vgg"),
+        ({"data": "nowhere"}, "not a folder"),
+    ],
+)
+def test_bad_requests_leave_nothing_behind(one_shot, tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InvdiffError, match=message):
+        one_shot.augment(**{"num": 5, "out": "more"} | options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_in_use_is_left_alone(fitted, bars):
+    for out in (bars, bars / "more"):
+        with pytest.raises(InvdiffError, match="--out"):
+            fitted.augment(5, out=out)
+
+
+def test_a_latent_model(bars, tmp_path):
+    with seeded(0):
+        untrained_pipeline(PROMPTS, 8, widths=(8, 16)).save_pretrained(tmp_path / "model")
+    options = {"embedding": "none", "sampling_steps": 1, "trial_samples": 20, "environments": "ground", "batch_size": 4}
+    run = invdiff.fit(
+        task="image", backbone=tmp_path / "model", data=bars, out=tmp_path / "run", recipe="paper", steps=1, **options
+    )
+    for method, more in (("sample", {}), ("a2", {"steps": 2, "iterations": 1})):
+        made = invdiff.load(run.path).augment(6, out=tmp_path / method, method=method, **more)
+        assert set(pd.read_csv(made.path / "metadata.csv")["text"]) <= set(PROMPTS)
+        images = read_images(sorted(made.path.glob("*.png")), 8)
+        assert len(images.unique(dim=0)) == 6
