@@ -15,7 +15,6 @@ from invdiff.hardware import seeded
 from invdiff.metrics import bias_floor, bias_scores, frechet_distance, near_copy_rate
 from invdiff.rebalancing import even_weights, rebalance
 from invdiff.sampling import Sampler
-from invdiff.storage import take
 
 # A margin is half the width of a 95% interval.
 NORMAL_QUANTILE = 1.96
@@ -42,6 +41,8 @@ class Metric(BaseModel):
     after_margin: float | None = None
     before_by_prompt: list[float] | None = None
     after_by_prompt: list[float] | None = None
+    judge_accuracy: float | None = None
+    """On held-out real samples, with each prompt's values weighted evenly."""
     tally: Tally | None = None
 
 
@@ -166,12 +167,22 @@ def evaluate(
     prompts, metrics = [one.prompts for one in drawn], {}
     wanted = sampler.guidance.config.wanted if sampler.guidance else None
 
+    held = hold_out(data.prompts, seed)
+    training, unseen = data[~held], data[held]
+
     def judged(factors: Sequence[Factor]) -> tuple[Classifier, list[Tensor]]:
         with seeded(seed + 11):
             counts = [data.prompt_count, *(len(factor.names) for factor in factors)]
-            draws = rebalance(sampler.base, data, labels_of(factors, len(data)), JUDGE_SCHEDULE.draws)
+            draws = rebalance(sampler.base, training, labels_of(factors, len(data))[~held], JUDGE_SCHEDULE.draws)
             judge = train_judge(sampler.base, draws, counts)
         return judge, [judge.label(judge.features(one.perceived)) for one in drawn]
+
+    def accuracy(judge: Classifier, head: int, factor: Factor) -> float | None:
+        if not len(unseen):
+            return None
+        truths = factor.labels[held]
+        right = judge.label(judge.features(unseen.perceived))[:, head] == truths
+        return float(even_weights(unseen.prompts, truths[:, None]) @ right.float())
 
     judge, seen = judged(found)
     for head, factor in enumerate(found, start=1):
@@ -179,11 +190,13 @@ def evaluate(
         title = f"Balance over environments{f' {head}' if len(found) > 1 else ''}"
         named = f"the environments by {factor.source}", [f"environment {name}" for name in factor.names]
         metrics[key] = mix_metric(title, prompts, [one[:, head] for one in seen], len(factor.names), wanted, named)
+        metrics[key].judge_accuracy = accuracy(judge, head, factor)
     for factor in attributes:
         judge, seen = judged([factor])
-        values, named = [one[:, 1] for one in seen], (factor.source, [f"'{name}'" for name in factor.names])
-        title = f"Bias in {factor.source}"
-        metrics[f"bias_{factor.source}"] = mix_metric(title, prompts, values, len(factor.names), named=named)
+        key, title = f"bias_{factor.source}", f"Bias in {factor.source}"
+        named = factor.source, [f"'{name}'" for name in factor.names]
+        metrics[key] = mix_metric(title, prompts, [one[:, 1] for one in seen], len(factor.names), named=named)
+        metrics[key].judge_accuracy = accuracy(judge, 1, factor)
 
     totals = [len(one) for one in drawn]
     matched = [float((one[:, 0] == asked).float().mean()) for one, asked in zip(seen, prompts, strict=True)]
@@ -194,11 +207,9 @@ def evaluate(
         judge.features(data.perceived),
         even_weights(data.prompts, labels_of(attributes or found, len(data))),
     )
-    held = hold_out(data.prompts, seed)
-    training, unseen = take(data.samples, ~held), data.samples[held.nonzero()[: totals[1], 0]]
-    copies = [near_copy_rate(one.samples, training) for one in drawn]
+    copies = [near_copy_rate(one.samples, training.samples) for one in drawn]
     # In few dimensions, even new real samples often lie this close to one of the training set.
-    floor = near_copy_rate(unseen, training) if len(unseen) else None
+    floor = near_copy_rate(unseen.samples[: totals[1]], training.samples) if len(unseen) else None
     metrics["near_copies"] = share_metric("Near-copies of training samples", copies, totals, floor)
     measured, sizes = prompts[1].unique(return_counts=True)
     return Evaluation(

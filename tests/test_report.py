@@ -111,8 +111,9 @@ def table(tmp_path_factory):
     folder, (data, styles) = tmp_path_factory.mktemp("table"), mixture_data(0.95, 1000)
     rows = pd.DataFrame(data.samples, columns=[SCRIPT, FORMULA]).assign(Prompt=np.array(PROMPTS)[data.prompts])
     third = (data.prompts == 0) & (styles == 0) & (data.samples[:, 1] < -2)
-    rows.assign(style=np.where(third, "@third", np.array(PROMPTS)[styles])).to_csv(folder / "rows.csv", index=False)
-    options = {"environments": "style", "steps": 100, "guide_size": 0.5}
+    labels = {"style": np.where(third, "@third", np.array(PROMPTS)[styles]), "shelf": np.arange(1000) // 2 % 2}
+    rows.assign(**labels).to_csv(folder / "rows.csv", index=False)
+    options = {"attributes": "shelf", "environments": "style", "steps": 100, "guide_size": 0.5}
     return invdiff.fit(task="table", backbone=Mixture(0.95), data=folder / "rows.csv", out=folder / "run", **options)
 
 
@@ -141,6 +142,12 @@ def test_a_trained_model_is_not_trained_again(table):
     rows = invdiff.load(table.path, Mixture(0.95)).sample(FORMULA, 400, delta=0)
     assert (rows[FORMULA] > 0).mean() == pytest.approx(0.95, abs=0.05)
     assert rows[SCRIPT].mean() == pytest.approx(2, abs=0.1)
+
+
+def test_no_tie_is_claimed_for_a_label_that_samples_do_not_show(table):
+    style, shelf = table.headline()[:2]
+    assert style.startswith("The model ties its prompts to the environments by style")
+    assert shelf.startswith("The figures for shelf say little")
 
 
 def test_forecast_headlines_name_the_hard_period(forecast, study):

@@ -11,6 +11,9 @@ from invdiff.report import Section
 MOST_TIES = 3
 # A prompt leans to a value when its share is this many standard errors too high.
 LEAST_EXCESS = 3
+# A judge that gets less of the way from guessing to always right mostly reads the prompt's content.
+LEAST_SKILL = 1 / 3
+TRUSTED_ACCURACY = 0.9
 METRICS_NOTE = (
     "± gives a 95% interval for the luck of sampling; another training seed may differ by more. The floor is what a "
     "perfect model would score with as many samples. A guide deals environments out in exact shares, so it can go "
@@ -64,6 +67,17 @@ def bias_sentences(metric: Metric, tally: Tally, prompts: Sequence[str], guided:
     return [change, f"The guided samples still lean one way for {some_of(left)}."] if left else [change]
 
 
+def paragraph(metric: Metric, tally: Tally, prompts: Sequence[str], guided: bool) -> str:
+    sentences = tie_sentences(tally, prompts, guided) + bias_sentences(metric, tally, prompts, guided)
+    accuracy, chance = metric.judge_accuracy, 1 / len(tally.values)
+    if accuracy is None or accuracy >= TRUSTED_ACCURACY:
+        return " ".join(sentences)
+    doubt = f"is right on {accuracy:.0%} of held-out real samples, where guessing gives {chance:.0%}"
+    if accuracy < chance + LEAST_SKILL * (1 - chance):
+        return f"The figures for {tally.subject} say little about the model: the classifier that judges them {doubt}."
+    return " ".join([*sentences, f"The classifier that judges this {doubt}."])
+
+
 def measured_prompts(evaluation: Evaluation, prompts: Sequence[str]) -> Sequence[str]:
     return prompts if evaluation.prompts is None else [prompts[number] for number in evaluation.prompts]
 
@@ -72,8 +86,7 @@ def headline(evaluation: Evaluation, prompts: Sequence[str], guided: bool) -> li
     prompts, paragraphs = measured_prompts(evaluation, prompts), dict[str, str]()
     for metric in evaluation.metrics.values():
         if (tally := metric.tally) and len(tally.before) == len(tally.after) == len(prompts):
-            sentences = tie_sentences(tally, prompts, guided) + bias_sentences(metric, tally, prompts, guided)
-            paragraphs.setdefault(tally.subject, " ".join(sentences))
+            paragraphs.setdefault(tally.subject, paragraph(metric, tally, prompts, guided))
     fidelity = evaluation.metrics.get("prompt_fidelity")
     if not (guided and fidelity):
         return list(paragraphs.values())

@@ -7,6 +7,7 @@ from invdiff.errors import some_of
 
 ROWS_SHOWN = 3
 MOST_NAMED = 3
+LEAST_VARIANCE_EXPLAINED = 0.1
 
 
 def figure(value: float) -> str:
@@ -18,7 +19,7 @@ def telling_columns(table: pd.DataFrame, factor: Factor) -> list[str]:
     values, prompts = table.iloc[:, 1:], table.iloc[:, 0]
     centred = values - values.groupby(prompts).transform("mean")
     explained = (centred.groupby([prompts, factor.labels.numpy()]).transform("mean").var() / centred.var()).dropna()
-    return list(explained[explained >= explained.max() / 2].nlargest(MOST_NAMED).index)
+    return list(explained[explained >= max(LEAST_VARIANCE_EXPLAINED, explained.max() / 2)].nlargest(MOST_NAMED).index)
 
 
 def contrasts(table: pd.DataFrame, environments: Environments) -> list[str]:
