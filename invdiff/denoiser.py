@@ -1,5 +1,6 @@
 """The one interface between the method and a diffusion model."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,6 +31,22 @@ class Budget:
     """Held-out draws in each band of noise."""
     profile_levels: tuple[float, ...] = (0.95, 0.7)
     """The noise levels at which the grouper reads loss profiles."""
+
+
+class PromptEncoder(nn.Module):
+    """Φ for a model that embeds prompt numbers. It starts as a copy of that embedding.
+
+    Prompt and environment are added, so that a pair with no examples still has an embedding.
+    """
+
+    def __init__(self, prompts: nn.Embedding, code_size: int) -> None:
+        super().__init__()
+        self.prompts = copy.deepcopy(prompts)
+        self.environments = nn.Parameter(torch.zeros(code_size, prompts.embedding_dim))
+
+    def forward(self, conditions: Tensor, codes: Tensor) -> Tensor:
+        # The factor lets these weights, which start at zero, reach the size of the prompts' in few steps.
+        return self.prompts(conditions) + 4 * codes @ self.environments
 
 
 class Guide(nn.Module):
@@ -85,7 +102,7 @@ class Denoiser(nn.Module, ABC):
 
     @abstractmethod
     def scheduler(self) -> Any:
-        """A new diffusers scheduler, its timesteps set. Timestep n of N stands for the level (n + 1) / N."""
+        """A new diffusers scheduler, its timesteps set. Timestep n of N is the level (n + 1) / N, or a flow's n / N."""
 
     @abstractmethod
     def build_guide(self, size: float, code_size: int) -> Guide:

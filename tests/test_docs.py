@@ -11,8 +11,8 @@ from tests.toy import Mixture, mixture_data
 ROOT = Path(__file__).parent.parent
 
 
-def example(page):
-    return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)[1]
+def example(page, number=0):
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)[number]
 
 
 def test_the_readme_example(bars, tmp_path, monkeypatch):
@@ -28,7 +28,7 @@ def test_the_readme_example(bars, tmp_path, monkeypatch):
 def test_the_backbone_example():
     data, _ = mixture_data(0.95)
     names = {"model": Mixture(0.95), **vars(data)}
-    exec(example("docs/backbones.md"), names)
+    exec(example("docs/backbones.md", -1), names)
     assert ((names["generated"][:, 1] > 0) == data.prompts[:100]).float().mean() == pytest.approx(0.5, abs=0.1)
 
 

@@ -10,26 +10,26 @@ from torch import Tensor, nn
 from invdiff.backbones import pictures
 from invdiff.backbones.cosine import SCHEDULER_OPTIONS, CosineDenoiser
 from invdiff.backbones.unet import EMBEDDING, UNet
-from invdiff.denoiser import Guide, Translator
+from invdiff.denoiser import Denoiser, Guide, PromptEncoder, Translator
 from invdiff.hardware import best_device, mixed_precision, seeded
 
 SAMPLING_STEPS = 10
 
 
-class PromptEncoder(nn.Module):
-    """Φ. Prompt and environment are added, so that a pair with no examples still has an embedding."""
+class PictureDenoiser(Denoiser):
+    """A model of images [3, side, side] in [-1, 1], with views, a judge and a translator that suit them."""
 
-    def __init__(self, prompts: nn.Embedding, code_size: int) -> None:
-        super().__init__()
-        self.prompts = prompts
-        self.environments = nn.Parameter(torch.zeros(code_size, EMBEDDING))
+    def summarise(self, clean: Tensor) -> dict[str, Tensor]:
+        return pictures.summarise(clean)
 
-    def forward(self, conditions: Tensor, codes: Tensor) -> Tensor:
-        # The factor lets these weights, which start at zero, reach the size of the prompts' in few steps.
-        return self.prompts(conditions) + 4 * codes @ self.environments
+    def build_features(self, shape: torch.Size, width: int) -> nn.Module:
+        return pictures.build_features(shape[0], shape[-1], width)
+
+    def fit_translator(self, clean: Tensor, environments: Tensor) -> Translator:
+        return pictures.fit_recolouring(clean, environments)
 
 
-class Mini(CosineDenoiser):
+class Mini(CosineDenoiser, PictureDenoiser):
     def __init__(self, side: int, prompt_count: int) -> None:
         super().__init__()
         self.side = side
@@ -53,19 +53,10 @@ class Mini(CosineDenoiser):
         return torch.full_like(conditions, self.prompt_count)
 
     def build_guide(self, size: float, code_size: int) -> Guide:
-        return Guide(PromptEncoder(copy.deepcopy(self.prompts), code_size), UNet(self.side, size))
+        return Guide(PromptEncoder(self.prompts, code_size), UNet(self.side, size))
 
     def build_copy(self, code_size: int) -> Guide:
-        return Guide(PromptEncoder(copy.deepcopy(self.prompts), code_size), copy.deepcopy(self.unet))
-
-    def summarise(self, clean: Tensor) -> dict[str, Tensor]:
-        return pictures.summarise(clean)
-
-    def build_features(self, shape: torch.Size, width: int) -> nn.Module:
-        return pictures.build_features(shape[0], shape[-1], width)
-
-    def fit_translator(self, clean: Tensor, environments: Tensor) -> Translator:
-        return pictures.fit_recolouring(clean, environments)
+        return Guide(PromptEncoder(self.prompts, code_size), copy.deepcopy(self.unet))
 
 
 def default_training_steps(side: int) -> int:

@@ -15,7 +15,7 @@ def draw_distributions(tables: Mapping[str, pd.DataFrame], prompts: Sequence[str
     data = tables["Data"]
     key = data.columns[0]
     spread = data.groupby(key).mean().std() / data.drop(columns=key).std()
-    names = spread.fillna(0).nlargest(MOST_COLUMNS).index
+    names = spread[data.nunique()[spread.index] > 1].nlargest(MOST_COLUMNS).index
     figure = Figure((1 + 1.9 * len(names), 0.8 + 1.3 * len(prompts)), layout="constrained")
     axes = figure.subplots(len(prompts), len(names), sharex="col", squeeze=False)
     for column, name in enumerate(names):

@@ -29,8 +29,10 @@ def fit_table(
     if plugins.is_trained(backbone):
         # The user's model has learnt the numbers as they are.
         centres, scales = torch.zeros(len(names)), torch.ones(len(names))
+    elif fixed := [name for name, column in zip(names, values.T, strict=True) if column.min() == column.max()]:
+        raise InvdiffError(f"{rows.origin}: the column '{fixed[0]}' never changes. Leave it out with --ignore.")
     else:
-        centres, scales = values.mean(0), values.std(0, correction=0).clamp(min=1e-12)
+        centres, scales = values.mean(0), values.std(0, correction=0)
     columns = Columns.model_construct(
         prompt=rows.prompt_column, names=names, centres=centres.tolist(), scales=scales.tolist()
     )
