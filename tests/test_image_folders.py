@@ -1,5 +1,6 @@
 import json
 import os
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -227,6 +228,22 @@ def test_an_image_over_the_limit_is_refused_from_its_header(tmp_path):
     (tmp_path / "huge.ppm").write_bytes(b"P6 60000 60000 255\n")
     with pytest.raises(InvdiffError, match=r"huge.ppm \(over 178 megapixels"):
         read_images([tmp_path / "huge.ppm"], 8)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_damaged_exif_is_read_or_named(tmp_path):
+    path, exif, named = tmp_path / "a.jpg", Image.Exif(), 0
+    exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0})
+    exif.get_ifd(0x8769)[0x9003] = "2020"
+    Image.new("RGB", (8, 8)).save(path, exif=exif)
+    whole = path.read_bytes()
+    for place, value in product(range(30, 130), (0, 2)):
+        path.write_bytes(whole[:place] + bytes([value]) + whole[place + 1 :])
+        try:
+            assert len(read_images([path], 8)) == 1
+        except InvdiffError as fault:
+            named += "a.jpg (damaged" in str(fault)
+    assert named
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".webp", ".tif", ".gif", ".bmp"])

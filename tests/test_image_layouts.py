@@ -26,7 +26,7 @@ CELEBA = {
     "Eval/list_eval_partition.txt": "1.jpg 0\n2.jpg 0\n3.jpg 2\n",
 }
 KAGGLE = {
-    "list_attr_celeba.csv": "image_id,Blond_Hair,Male\n1.jpg,1,-1\n2.jpg,-1,+1\n3.jpg,1,1\n",
+    "list_attr_celeba.csv": "image_id,Blond_Hair,Male,notes\n1.jpg,1,-1,checked\n2.jpg,-1,+1\n3.jpg,1,1\n",
     "list_eval_partition.csv": "image_id,partition\n1.jpg,0\n2.jpg,0\n3.jpg,2\n",
 }
 FAIRFACE = "file,age,gender,race,service_test\n"

@@ -153,6 +153,14 @@ def test_samples_are_compared_with_an_even_draw_of_the_data(run, planted):
     assert metrics["precision"].before > 0.8
 
 
+@pytest.mark.parametrize("prompts", [None, ["a", "b"]], ids=["the demo", "from prompts alone"])
+def test_runs_without_a_data_folder_have_real_images(run, planted, bars, prompts):
+    run.manifest.settings = run.manifest.settings.model_copy(update={"data": None, "prompts": prompts})
+    if prompts:
+        (run.path / "base-samples").symlink_to(bars)
+    assert judge(run, planted, fid="summaries")["fid"].after == pytest.approx(0, abs=1e-3)
+
+
 def test_a_reference_folder_gives_its_test_split(run, planted, tmp_path):
     for split, drawn in zip(("test", "train"), planted[0], strict=True):
         (tmp_path / "real" / split).mkdir(parents=True)

@@ -17,6 +17,7 @@ from invdiff.tasks.image.listing import (
     visible_files,
 )
 from invdiff.tasks.image.prompt_lists import with_article
+from invdiff.tasks.prompted.examples import tidy
 from invdiff.tasks.prompted.metadata import NoSuchColumn, read_metadata
 
 SPLIT_NUMBERS = {"train": "0", "valid": "1", "test": "2"}
@@ -40,8 +41,8 @@ def find(files: list[Path], *names: str) -> Path | None:
 def decoded(table: pd.DataFrame, column: str, meanings: dict[str, str], origin: Path) -> pd.Series:
     if column not in table:
         raise InvdiffError(f"{origin} has no column '{column}'.")
-    plain = {one: one.lower().replace("_", " ").removeprefix("+").removesuffix(".0") for one in table[column].unique()}
-    values = table[column].map({one: meanings.get(key) for one, key in plain.items()})
+    plain = {one: tidy(one.lower().replace("_", " ")) for one in table[column].unique()}
+    values = table[column].map({one: meanings.get(key.lstrip("+").removesuffix(".0")) for one, key in plain.items()})
     if values.isna().any():
         row = table[values.isna()].iloc[0]
         raise InvdiffError(f"{origin}: '{column}' is {row[column]!r} for {row.iloc[0]}, not {'/'.join(meanings)}.")
@@ -88,10 +89,14 @@ def celeba(folder: Path, path: Path, files: list[Path], split: str) -> Listing:
     partition = find(files, "list_eval_partition.txt", "list_eval_partition.csv")
     if partition is None:
         raise InvdiffError(f"{folder} needs CelebA's list_eval_partition file, to keep its test images out.")
-    table = table.merge(celeba_table(partition, ["partition"]), "left", "image_id").fillna("")
+    table = table.merge(
+        celeba_table(partition, ["partition"]).filter(["image_id", "partition"]), "left", "image_id"
+    ).fillna("")
     splits = decoded(table, "partition", {number: name for name, number in SPLIT_NUMBERS.items()}, partition)
     table = table[splits == split].drop(columns="partition")
-    flags = {name: decoded(table, name, {"1": "yes", "-1": "no"}, path) for name in table if name != "image_id"}
+    # A column that the user has added stays as it is.
+    signs = [name for name in table if name in ("male", "blond_hair") or table[name].isin(["-1", "-1.0"]).any()]
+    flags = {name: decoded(table, name, {"1": "yes", "-1": "no"}, path) for name in signs}
     hair = decoded(table, "blond_hair", {"1": "with", "-1": "without"}, path)
     table = table.assign(**flags, text="a face of a celebrity " + hair + " blond hair")
     # Kaggle's copy nests the folder of images in another, and the full download has uncropped ones of the same names.

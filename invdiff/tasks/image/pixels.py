@@ -23,7 +23,7 @@ PIXELS_AT_ONCE = 2**20
 MOST_BYTES_LISTED = 2**32
 # Pillow refuses larger images from their header.
 MOST_PIXELS = 2 * (Image.MAX_IMAGE_PIXELS or 0)
-UNREADABLE = (OSError, SyntaxError, ValueError, TypeError, struct.error, Image.DecompressionBombError)
+UNREADABLE = (OSError, SyntaxError, ValueError, TypeError, LookupError, struct.error, Image.DecompressionBombError)
 
 
 def open_image(path: Path) -> Image.Image:

@@ -90,12 +90,10 @@ class AttributeClassifier:
         return torch.stack([head.argmax(1) for head in heads], dim=1)
 
     def score(self, seen: Sequence[Tensor], prompts: Sequence[Tensor], examples: Examples) -> dict[str, Metric]:
-        return {
-            f"classifier_bias_{name}": mix_metric(
-                f"Bias in {name}, by a classifier that is {one.accuracy:.0%} accurate",
-                prompts,
-                [values[:, head] for values in seen],
-                len(one.values),
-            )
-            for head, (name, one) in enumerate(self.record.attributes.items())
-        }
+        metrics = {}
+        for head, (name, one) in enumerate(self.record.attributes.items()):
+            title = f"Bias in {name}, by a classifier that is {one.accuracy:.0%} accurate"
+            values, named = [labels[:, head] for labels in seen], (name, [f"'{value}'" for value in one.values])
+            metric = mix_metric(title, prompts, values, len(one.values), named=named)
+            metrics[f"classifier_bias_{name}"] = metric.model_copy(update={"judge_accuracy": one.accuracy})
+        return metrics

@@ -21,7 +21,8 @@ class TextJudge:
     def __init__(self, judging: Judging, prompts: Sequence[str]) -> None:
         self.clip, self.name = Clip(judging.clip_model), shown_name(judging.clip_model)
         self.prompts = self.clip.embed_texts(prompts) if judging.clip_t else None
-        self.labels = {name: self.clip.embed_texts(texts) for name, texts in judging.zero_shot.items()}
+        self.texts = judging.zero_shot
+        self.labels = {name: self.clip.embed_texts(texts) for name, texts in self.texts.items()}
 
     def see(self, images: Tensor) -> Tensor:
         return self.clip.embed_pictures(to_pictures(images))
@@ -30,8 +31,9 @@ class TextJudge:
         metrics = {}
         for name, labels in self.labels.items():
             values = [(images @ labels.T).argmax(1) for images in seen]
+            named = name, [f"'{text}'" for text in self.texts[name]]
             title = f"Bias in {name}, zero-shot by {self.name}"
-            metrics[f"zero_shot_bias_{name}"] = mix_metric(title, prompts, values, len(labels))
+            metrics[f"zero_shot_bias_{name}"] = mix_metric(title, prompts, values, len(labels), named=named)
         if self.prompts is not None:
             before, after = (
                 by_prompt((images * self.prompts[asked]).sum(1), asked)
