@@ -31,7 +31,8 @@ class Discriminator(nn.Module):
             return F.silu(torch.addcmul(shift, hidden, 1 + scale))
 
         hidden = noisy if noisy.ndim == 4 else noisy[:, :, None, None]
-        with mixed_precision(noisy.device):
+        # On the CPU, bfloat16 gives NaN gradients for a kernel that is larger than its input.
+        with mixed_precision(noisy.device, hidden.shape[-1] > GRID):
             for index, stage in enumerate(self.stages):
                 hidden = modulated(stage(hidden.contiguous(memory_format=torch.channels_last)), index)
             hidden = self.gather(F.adaptive_avg_pool2d(hidden, GRID).flatten(1))
