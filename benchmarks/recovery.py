@@ -4,7 +4,6 @@ python -m benchmarks.recovery [--kills 20]
 """
 
 import argparse
-import json
 import random
 import shutil
 import signal
@@ -12,7 +11,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.workloads import flags, run_command, write_digits, write_series
+from benchmarks.workloads import flags, require_guide, run_command, write_digits, write_series
 
 
 def contents(folder):
@@ -37,8 +36,7 @@ def check(options, scratch, wanted):
     command, out = ["--verbose", "fit", *flags(options)], scratch / "run"
     longest = run_command(*command, f"--out={out}").checked().cpu_seconds
     expected, fits, kills, correct = contents(out), 0, 0, 0
-    if not json.loads(expected["run.json"])["guide"]:
-        sys.exit("The unbroken fit kept no guide, so there would be too little to compare.")
+    require_guide(out)
     while kills < wanted:
         shutil.rmtree(out)
         moments, ended = break_one_fit(command, out, wanted - kills, longest)
@@ -58,10 +56,12 @@ def main():
     random.seed(arguments.seed)
     print("| Fit | Killed after | Last message | Checkpoints left | Files at the end |\n" + "| --- " * 5 + "|")
     with TemporaryDirectory() as name:
-        scratch, steps, half = Path(name), {"base_steps": 300, "steps": 150}, arguments.kills // 2
-        images = {"task": "image", "backbone": "mini", "data": write_digits(scratch / "digits", 2000, 8)}
+        scratch, steps, half = Path(name), {"base_steps": 200, "steps": 150}, arguments.kills // 2
+        images = {"task": "image", "backbone": "mini", "data": write_digits(scratch / "digits", 1000, 8)}
         series = {"task": "timeseries", "backbone": "timegrad", "data": write_series(scratch / "series.csv", 2, 120)}
-        results = [check(images | steps, scratch, half), check(series | steps, scratch, arguments.kills - half)]
+        # So short a base leaves the guide something to gain.
+        series |= {"base_steps": 20, "steps": 250}
+        results = [check(series, scratch, half), check(images | steps, scratch, arguments.kills - half)]
     fits, correct = map(sum, zip(*results, strict=True))
     print(f"\n{correct} of {arguments.kills} kills, over {fits} fits, were followed by a correct resume.")
     sys.exit(correct < arguments.kills)

@@ -1,76 +1,122 @@
-"""Time the commands and their Python calls, on an otherwise idle machine.
+"""Time every command and its Python call, on small and large inputs. It needs an otherwise idle machine.
 
-python -m benchmarks.timing --fashion DIR
+python -m benchmarks.timing [--only demo images series]
+
+The demo runs as it is. The other fits take few steps, since the cost of a step does not depend on the data's size.
+A command's time includes starting Python and its imports; a call's does not, and includes loading the run.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import time
+from collections import Counter
+from contextlib import ExitStack
+from functools import wraps
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
-COMMAND = Path(sys.executable).with_name("invdiff")
-# (images, side)
-FOLDERS = ((1_000, 16), (30_000, 16))
+import torch
+
+import invdiff
+import invdiff.tasks.image.fitting
+import invdiff.tasks.timeseries.charts
+import invdiff.tasks.timeseries.fitting
+from benchmarks.workloads import flags, require_guide, run_command, write_digits, write_series
+from invdiff import method
+from invdiff.optimizer import Optimizer
+
+STEPS = {"base_steps": 100, "steps": 100}
+SIDE = 16
+# (images to train on, images to generate)
+IMAGE_SIZES = ((1_000, 100), (20_000, 2_000))
+SERIES_COUNTS = (2, 50)
+DAYS = 120
+LEARNING = ((method, "training_losses"), (torch.Tensor, "backward"), (Optimizer, "step"))
 
 
-def time_command(label, *arguments):
-    started = time.perf_counter()
-    process = subprocess.Popen([COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{label} failed")
-    print(f"| {label} | {time.perf_counter() - started:.2f} s | {usage.ru_maxrss / 2**20:.2f} GB |", flush=True)
+class Clock:
+    """Seconds spent in training bases and guides, and in the part of that which is arithmetic on a batch."""
+
+    def __init__(self):
+        self.seconds, self.training = Counter(), False
+
+    def timed(self, function, kind):
+        @wraps(function)
+        def call(*arguments, **options):
+            outer, started = self.training, time.perf_counter()
+            self.training |= kind == "training"
+            result = function(*arguments, **options)
+            self.seconds[kind] += self.training * (time.perf_counter() - started)
+            self.training = outer
+            return result
+
+        return call
+
+    def overhead(self, function):
+        """Call it, and give the share of its training that went on drawing and loading rows, checks and checkpoints."""
+        with ExitStack() as stack:
+            for owner, name in ((method, "train"), *LEARNING):
+                timed = self.timed(getattr(owner, name), "training" if name == "train" else "learning")
+                stack.enter_context(patch.object(owner, name, timed))
+            function()
+        return f"{1 - self.seconds['learning'] / self.seconds['training']:.1%}" if self.seconds["training"] else ""
 
 
-def time_call(label, function, **arguments):
-    started = time.perf_counter()
-    function(**arguments)
-    print(f"| {label} | {time.perf_counter() - started:.2f} s | |", flush=True)
+def compare(name, size, run=None, out=None, **options):
+    """Print one row, and return where the command wrote."""
+
+    def writing(path):
+        return options | ({"out": path} if out else {})
+
+    done = run_command(name, *([run] if run else []), *flags(writing(out))).checked()
+    again, started = writing(out and out.with_stem(f"{out.stem}-call")), time.perf_counter()
+    overhead = Clock().overhead(lambda: getattr(invdiff.load(run) if run else invdiff, name)(**again))
+    times = f"{done.seconds:.1f} s | {time.perf_counter() - started:.1f} s"
+    print(f"| `{name}` | {size} | {times} | {done.memory / 1e9:.2f} GB | {overhead} |", flush=True)
+    return out
 
 
-def write_folder(folder, fashion, count, side):
-    """Clothes on three backgrounds, as a user's image folder."""
-    from benchmarks.planted import ROWS
-    from benchmarks.sources import Sources
-    from invdiff.hardware import seeded
-    from invdiff.tasks.image.pixels import to_pictures, write_image_folder
+def demo(scratch):
+    compare("demo", "5,000 images", out=scratch / "demo")
 
-    images, labels = (column[:count] for column in Sources(None, fashion, None).read("fashion", side))
-    with seeded(0):
-        images, _ = ROWS["objects"].plant(images, labels, biased=True)
-    folder.mkdir()
-    write_image_folder(folder, to_pictures(images), [f"class {label}" for label in labels.tolist()])
+
+def images(scratch):
+    for count, num in IMAGE_SIZES:
+        folder, size = scratch / f"images-{count}", f"{count:,} images"
+        options = STEPS | {"task": "image", "backbone": "mini", "data": write_digits(folder / "data", count, SIDE)}
+        compare("audit", size, out=folder / "audit", **options)
+        require_guide(run := compare("fit", size, out=folder / "fit", **options))
+        compare("sample", f"{num:,} samples", run, folder / "samples", num=num // 2)
+        compare("evaluate", f"{size}, {num:,} samples", run, num=num // 2)
+        compare("augment", f"{size}, {num:,} samples", run, folder / "augmented", num=num)
+
+
+def series(scratch):
+    for count in SERIES_COUNTS:
+        folder, size = scratch / f"series-{count}", f"{count} series"
+        folder.mkdir()
+        options = STEPS | {
+            "task": "timeseries",
+            "backbone": "horizon",
+            "data": write_series(folder / "a.csv", count, DAYS),
+        }
+        run = compare("fit", size, out=folder / "fit", **options)
+        compare("forecast", size, run, folder / "forecast.csv")
+        compare("evaluate", size, run)
 
 
 def main():
+    parts = {part.__name__: part for part in (demo, images, series)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--fashion", type=Path, required=True, help="folder with Fashion-MNIST's IDX files")
-    options = parser.parse_args()
-
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    chosen = parser.parse_args().only
+    print(
+        "| | Input | Command | Call | Peak memory | Training spent on loading and bookkeeping |\n" + "| --- " * 6 + "|"
+    )
+    print(f"| `--help` | | {run_command('--help').checked().seconds:.1f} s | | | |", flush=True)
     with TemporaryDirectory() as name:
-        scratch = Path(name)
-        # A child's peak memory starts at its parent's, so these run before torch is imported.
-        time_command("`--help`", "--help")
-        time_command("`demo`", "demo", "--out", scratch / "demo")
-        series = ("fit", "--task", "timeseries", "--backbone", "timegrad", "--holdout-domain", 3)
-        time_command(f"`{' '.join(map(str, series))}`", *series, "--out", scratch / "series")
-        time_command("then `forecast`", "forecast", scratch / "series", "--out", scratch / "forecast.csv")
-        import invdiff
-
-        time_call("then `run.forecast`", invdiff.load(scratch / "series").forecast)
-        for count, side in FOLDERS:
-            data, run = scratch / f"data-{count}", scratch / f"run-{count}"
-            write_folder(data, options.fashion, count, side)
-            fit = ("fit", "--task", "image", "--backbone", "mini", "--data", data, "--out", run)
-            time_command(f"`fit`, {count:,} images at {side}×{side}", *fit)
-            time_command("then `sample`, 1,000 images", "sample", run, "--num", 100, "--out", run / "samples")
-            loaded = invdiff.load(run)
-            time_call("then `run.sample`, 1,000 images", loaded.sample, num=100)
-            time_call("the same with `delta=0`: the base alone", loaded.sample, num=100, delta=0)
-            print(*loaded.findings, *loaded.evaluation.rows(), sep="\n", file=sys.stderr)
+        for part in chosen:
+            parts[part](Path(name))
 
 
 if __name__ == "__main__":
