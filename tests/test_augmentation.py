@@ -2,6 +2,7 @@ import json
 import shutil
 import sys
 from contextlib import suppress
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -65,7 +66,23 @@ def test_a2_translates_from_one_conflict_sample_a_class(one_shot, tmp_path):
 
 
 def test_a2_follows_the_run_where_texture_gives_the_class_away(fitted, tmp_path):
-    assert min(look_at(fitted.augment(100, out=tmp_path / "more", method="a2", steps=100).path)) > 0.9
+    made = fitted.augment(100, out=tmp_path / "more", steps=100)
+    assert made.method == "a2"
+    assert min(look_at(made.path)) > 0.9
+
+
+def test_environments_that_are_no_style_are_sampled(fitted, tmp_path):
+    run = invdiff.load(fitted.path)
+    run.factors = [replace(factor, source="embedding") for factor in run.factors]
+    assert run.augment(2, out=tmp_path / "more").method == "sample"
+
+
+def test_a_kept_prompt_gets_no_images(fitted, tmp_path):
+    run = invdiff.load(fitted.path)
+    run.manifest.settings.keep, run.sampler.guidance.config.kept = [PROMPTS[0]], [0]
+    for method, more in (("sample", {}), ("a2", {"steps": 1, "iterations": 0})):
+        made = run.augment(5, out=tmp_path / method, method=method, **more)
+        assert list(pd.read_csv(made.path / "metadata.csv")["text"]) == [PROMPTS[1]] * 5
 
 
 def test_the_exceptions_are_among_the_picks(one_shot):

@@ -33,7 +33,7 @@ REGIMENS = {
         "cmnist": Regimen(MLP, 16, 20, 1e-2, 256, 0.5, disentanglement=10),
         "ccifar": Regimen(partial(ResNet18, width=128), 32, 10, 1e-3, 256, 0.5),
         "bffhq": Regimen(partial(ResNet18, width=128), 48, 10, 1e-3, 64, 0.5, crops=True, disentanglement=2),
-        "bar": Regimen(PRETRAINED, 48, 3, 1e-3, 64, 0.5, crops=True),
+        "bar": Regimen(PRETRAINED, 32, 3, 1e-3, 64, 0.5, crops=True),
         "waterbirds": Regimen(PRETRAINED, 48, 3, 1e-3, 64, 0.5, crops=True),
     },
 }

@@ -1,5 +1,7 @@
 """Adapting a copy of the generator to a few conflict samples, without losing what z says of the content."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -72,7 +74,7 @@ class Adapted:
 
     def __call__(self, latents: Tensor, conditions: Tensor, environments: Tensor) -> Tensor:
         jittered = latents + JITTER * torch.randn_like(latents)
-        return generate(self.base, lambda *inputs: self.predict(*inputs, conditions, environments), jittered)
+        return generate(self.base, partial(self.predict, conditions=conditions, environments=environments), jittered)
 
 
 def adapt(
@@ -92,7 +94,7 @@ def adapt(
         )
         made = adapted(latents[rows].to(device), sources.conditions[rows].to(device), wanted)
         level, noise = LEVELS[-1] * (1 - torch.rand(len(rows), device=device)), torch.randn_like(real)
-        fit = denoising_losses(base, lambda *inputs: adapted.predict(*inputs, wanted), real, conditions, level, noise)
+        fit = denoising_losses(base, partial(adapted.predict, environments=wanted), real, conditions, level, noise)
         layout = layout_distance(made, sources.samples[rows].to(device))
         return fit.mean() + patch_distance(made, real) + LAYOUT_WEIGHT * layout.mean()
 

@@ -13,6 +13,7 @@ from invdiff.data import Dataset, cross_table
 from invdiff.trainer import Schedule, train
 
 PICKED = 10
+STYLE_VIEWS = ("colour range", "colour contrast", "border", "texture")
 SCHEDULE = Schedule(600, 1e-2, 128, muon=False)
 
 
@@ -39,12 +40,12 @@ def pick_conflicts(losses: Tensor, classes: Tensor, environments: Tensor) -> Con
 
 
 def style_of(samples: Tensor) -> Tensor:
-    return torch.cat([view for name, view in summarise(samples).items() if name != "layout"], dim=1)
+    return torch.cat([view for name, view in summarise(samples).items() if name in STYLE_VIEWS], dim=1)
 
 
 def biased_logits(data: Dataset) -> Tensor:
     """The classifier sees only colour and texture. Shown shapes too, it takes odd shapes for conflict samples."""
-    styles = in_batches(style_of, torch.device("cpu"), data.samples, shared=True)
+    styles = in_batches(style_of, torch.device("cpu"), data.samples, size=64, shared=True)
     styles = (styles - styles.mean(0)) / (styles.std(0) + 1e-6)
     classifier = nn.Sequential(nn.Linear(styles.shape[1], WIDTH), nn.SiLU(), nn.Linear(WIDTH, data.prompt_count))
 

@@ -74,7 +74,11 @@ def mismatch(base: Denoiser, vgg: Vgg16, samples: Tensor, *wanted: Tensor) -> Te
 
 def project(base: Denoiser, vgg: Vgg16, iterations: int, clean: Tensor, conditions: Tensor) -> Tensor:
     """z* = argmin L_recon(G(z), x) + L_perc(G(z), x), by Adam from a DDIM inversion."""
-    predict, piece = (lambda *inputs: base.predict(*inputs, conditions)), getattr(base, "piece", len(clean))
+
+    def predict(noisy: Tensor, level: Tensor) -> Tensor:
+        return base.predict(noisy, level, conditions)
+
+    piece = base.piece if isinstance(base, Pretrained) else len(clean)
     with torch.no_grad():
         latents, wanted = invert(base, predict, clean), appearance(base, vgg, clean)
     optimizer = torch.optim.Adam([latents.requires_grad_()], LEARNING_RATE)

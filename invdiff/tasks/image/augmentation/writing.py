@@ -12,6 +12,7 @@ from invdiff.backbones.vgg import Vgg16
 from invdiff.errors import InvdiffError
 from invdiff.run_folder import StrPath
 from invdiff.tasks.image.augmentation.balanced import sample_shortfalls
+from invdiff.tasks.image.augmentation.conflicts import STYLE_VIEWS
 from invdiff.tasks.image.augmentation.request import Request
 from invdiff.tasks.image.augmentation.translation import translate
 from invdiff.tasks.image.picture_run import PictureRun
@@ -34,7 +35,9 @@ def choose(run: PictureRun[Any], request: Request) -> Method:
         raise InvdiffError(f"{run.path} holds no guide, so its samples would repeat the bias. Use --method a2.")
     if request.method != "auto":
         return request.method
-    return "sample" if run.has_guide and run.manifest.guide.shares else "a2"
+    # A² has measured better wherever it applies, but it moves only colour and texture.
+    in_style = all(factor.source.startswith(STYLE_VIEWS) for factor in run.factors)
+    return "sample" if run.has_guide and run.manifest.guide.shares and not in_style else "a2"
 
 
 def captioned(run: PictureRun[Any], batches: Iterable[tuple[Tensor, Tensor]]) -> Iterator[tuple[Image.Image, str]]:
