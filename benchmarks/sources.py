@@ -3,6 +3,7 @@
 import gzip
 import tarfile
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ def read_mnist_layout(folder, split="train"):
 def read_class_archive(path, split=None):
     with tarfile.open(path) as archive:
         found = {
-            member.name: np.array(Image.open(archive.extractfile(member)).convert("RGB"))
+            member.name: np.array(Image.open(BytesIO(archive.extractfile(member).read())).convert("RGB"))
             for member in archive
             if member.name.endswith(".jpg") and split in (None, *Path(member.name).parts)
         }

@@ -12,6 +12,7 @@ from invdiff.guidance import Guidance, GuideConfig
 from invdiff.metrics import bias_scores
 from invdiff.sampling import Sampler
 
+EMPHASES = (2.0, 3.0)
 STRONGER_DELTAS = (1.1, 1.25, 1.5)
 # With this share of samples in the environment asked for, there is nothing left to correct.
 OBEDIENT = 0.95
@@ -57,7 +58,7 @@ def corrected_shares(confusion: Tensor, target: Tensor) -> Tensor:
 
 
 def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int, tune_delta: bool) -> None:
-    """Set `guidance`'s Δ and shares, and widen its band if that helps. `sampler` must sample through it."""
+    """Set `guidance`'s emphasis, Δ and shares, and widen its band if that helps. `sampler` must sample through it."""
     config = guidance.config
     trial = Trial.run(sampler, judge, config, seed)
     asked = guidance.draw_environments(trial.prompts, seed)
@@ -79,6 +80,10 @@ def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int
     # Below the band the biased base takes over, and it can undo what the guide began.
     if config.lowest_level > 0:
         adopt("lowest_level", 0.0)
+    # A small guide's errors are magnified by classifier-free guidance, and by Δ too. Emphasis lifts only its signal.
+    for emphasis in () if config.network == "copy" else EMPHASES:
+        if obedience(trial) >= OBEDIENT or not adopt("emphasis", emphasis):
+            break
     for delta in STRONGER_DELTAS if tune_delta else ():
         if obedience(trial) >= OBEDIENT or not adopt("delta", delta):
             break

@@ -143,7 +143,8 @@ class Denoiser(nn.Module, ABC):
     def summarise(self, clean: Tensor) -> dict[str, Tensor]:
         """Named descriptions [B, D] of perceived samples, each a view in which `auto` looks for environments.
 
-        The best ones see one aspect of style and little of the content.
+        The best ones see one aspect of style and little of the content. One that shows content too, as a
+        pretrained network's features do, should be named `embedding`.
         """
         return {"values": clean.flatten(1)}
 

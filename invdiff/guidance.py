@@ -7,6 +7,7 @@ from functools import cache
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn import functional as F
 
 from invdiff.denoiser import Denoiser, Guide, Network
 from invdiff.settings import Validated
@@ -20,6 +21,8 @@ class GuideConfig(Validated):
     delta: float
     lowest_level: float = 0.0
     """G acts above this noise level."""
+    emphasis: float = 1.0
+    """Above 1, an environment's code is moved that many times as far from the average one as it was in training."""
     shares: list[list[list[float]]] = Field(default_factory=list)
     """[factor][prompt][environment]: how often sampling asks G for each environment."""
     wanted: list[float] | None = None
@@ -46,9 +49,9 @@ class GuideConfig(Validated):
         ]
 
     def codes(self, environments: Tensor) -> Tensor:
-        """One-hot codes [B, code_size], from environments [B, factors]."""
+        """One-hot codes [B, code_size] under `emphasis`, from environments [B, factors]."""
         parts = [
-            environments[:, index, None] == torch.arange(count, device=environments.device)
+            self.emphasis * F.one_hot(environments[:, index], count) - (self.emphasis - 1) / count
             for index, count in enumerate(self.environment_counts)
         ]
         return torch.cat([environments[:, :0], *parts], dim=1).float()

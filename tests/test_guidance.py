@@ -128,3 +128,8 @@ def test_orthogonalise_matches_the_svd_roughly():
     matrix = torch.randn(60, 20, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
     assert torch.linalg.matrix_norm(orthogonalise(matrix).float() - left @ right, 2) < 0.35
+
+
+def test_emphasis_moves_codes_away_from_the_average_one():
+    config = GuideConfig(size=1, delta=1, shares=[[[0.5, 0.5]], [[0.25] * 4]], emphasis=3)
+    assert config.codes(torch.tensor([[1, 0]])).tolist() == [[-1, 2, 2.5, -0.5, -0.5, -0.5]]

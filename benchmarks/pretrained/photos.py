@@ -9,20 +9,28 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks.results import remembered
 from benchmarks.sources import read_class_archive
 from invdiff.backbones.pretrained.pipelines import load_pipeline
+from invdiff.cache import cached, digest
 from invdiff.data import Dataset
 from invdiff.environments import find_environments
 from invdiff.hardware import seeded
+from invdiff.settings import Settings
 from invdiff.tasks.image.settings import ImageSettings
 from invdiff.tasks.pretrained.base import as_base
 
 MODEL = "google/ddpm-cifar10-32"
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
-PHOTOS_A_PROMPT = 500
+PHOTOS_A_PROMPT, POOL = 500, 600
 # Each prompt's usual class, and its exception.
 SETS = {
     "four prompts": [("bird", "airplane"), ("ship", "frog"), ("automobile", "horse"), ("deer", "truck")],
     "two prompts": [("airplane", "bird"), ("horse", "automobile")],
     "three prompts": [("truck", "horse"), ("frog", "ship"), ("dog", "automobile")],
+    # These played no part in development.
+    "new, three prompts": [("deer", "airplane"), ("automobile", "dog"), ("ship", "horse")],
+    "new, six prompts": [
+        *(("dog", "ship"), ("frog", "truck"), ("horse", "airplane")),
+        *(("truck", "deer"), ("airplane", "frog"), ("automobile", "bird")),
+    ],
 }
 MACHINES = {"airplane", "automobile", "ship", "truck"}
 
@@ -33,30 +41,40 @@ def photos(path):
     return images / 127.5 - 1, labels
 
 
-def biased_set(path, pairs, usual_share):
+@cache
+def pool(path):
+    """The base, and for each class the photos that sets are drawn from, with their percepts."""
+    base = as_base(load_pipeline(MODEL), ImageSettings(backbone=MODEL, data=str(path)))
     images, labels = photos(path)
-    usual = round(usual_share * PHOTOS_A_PROMPT)
-    rows, machines = [], []
-    for pair in pairs:
-        for name, count in zip(pair, (usual, PHOTOS_A_PROMPT - usual), strict=True):
-            members = (labels == CLASSES.index(name)).nonzero()[:, 0]
-            rows.append(members[torch.randperm(len(members))[:count]])
-            machines += [name in MACHINES] * count
-    return images[torch.cat(rows)], torch.arange(len(pairs)).repeat_interleave(PHOTOS_A_PROMPT), machines
+
+    @cache
+    def described(name):
+        members = images[labels == CLASSES.index(name)][:POOL]
+        record = cached([digest(base.encoding_key, members)], lambda _: {"percepts": base.describe(members)[None]})
+        return members, record["percepts"][0]
+
+    return base, described
 
 
 def measure(options, name, usual_share, seed):
-    settings = ImageSettings(backbone=MODEL, data=str(options.cifar), seed=seed)
-    base = as_base(load_pipeline(MODEL), settings)
+    base, described = pool(options.cifar)
+    usual, parts, machines = round(usual_share * PHOTOS_A_PROMPT), [], []
     with seeded(seed):
-        images, prompts, machines = biased_set(options.cifar, SETS[name], usual_share)
-    found = find_environments(base, Dataset(images, prompts, prompts, base.describe(images)), settings)
+        for pair in SETS[name]:
+            for kind, count in zip(pair, (usual, PHOTOS_A_PROMPT - usual), strict=True):
+                rows = torch.randperm(POOL)[:count]
+                parts.append([column[rows] for column in described(kind)])
+                machines += [kind in MACHINES] * count
+    images, percepts = map(torch.cat, zip(*parts, strict=True))
+    prompts = torch.arange(len(SETS[name])).repeat_interleave(PHOTOS_A_PROMPT)
+    found = find_environments(base, Dataset(images, prompts, prompts, percepts), Settings(seed=seed))
     indices = [adjusted_rand_score(machines, factor.labels) for factor in found.factors]
     return {"factors": len(indices), "rand_index": max(indices, default=0)}
 
 
 def run(options):
-    cases = [(name, 0.95) for name in SETS] + [("four prompts", 0.5)]
+    # With an even mix there is no shortcut, and with no exceptions the attribute is the prompt's content.
+    cases = [(name, share) for name in SETS for share in (0.95, 0.9, 0.5, 1)]
     return pd.DataFrame(
         {"case": f"{name}, {share:.0%} usual"}
         | remembered(

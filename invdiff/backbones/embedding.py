@@ -13,8 +13,11 @@ from invdiff.hub import fetching
 
 MEAN, DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
 FULL_SIDE = 224
-# A small image is enlarged this many times, since a model of 14-pixel patches sees little in it otherwise.
-ENLARGEMENT = 3.5
+
+
+def viewing_side(side: int) -> int:
+    """Small photos need enlarging: at 32 pixels, 168 halves the errors of 112. Smaller ones do not repay the cost."""
+    return min(FULL_SIDE, max(28, 7 * (side - 8)))
 
 
 def standardised(images: Tensor, side: int) -> Tensor:
@@ -28,16 +31,20 @@ class Embedding:
         with fetching(name, "--embedding"):
             from transformers import Dinov2Model
 
-            self.model = Dinov2Model.from_pretrained(name).to(best_device()).eval()
+            model, loaded = Dinov2Model.from_pretrained(name, output_loading_info=True)
+            # transformers would fill missing weights with noise, and say so only in its log.
+            if loaded["missing_keys"]:
+                raise ValueError("it is not a whole DINOv2 model")
+        self.model = model.to(best_device()).eval()
 
     @cached_property
     def key(self) -> str:
-        return digest(self.model, ENLARGEMENT)
+        return digest(self.model)
 
     def __call__(self, images: Tensor, side: int | None = None) -> Tensor:
         """The class token [B, D] of images [B, 3, H, H] in [-1, 1]."""
         patch = self.model.config.patch_size
-        side = side or min(FULL_SIDE, patch * round(ENLARGEMENT * images.shape[-1] / patch))
+        side = side or patch * round(viewing_side(images.shape[-1]) / patch)
 
         def embed(batch: Tensor) -> Tensor:
             with mixed_precision(batch.device):

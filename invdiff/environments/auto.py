@@ -24,6 +24,7 @@ PILOT_ROWS = 2000
 MOST_EXAMINED = 60_000
 MOST_VALUES_IN_MEMORY = 2**27
 PROJECTED_SIZE = 512
+SEMANTIC_VIEW = "embedding"
 MOST_FACTORS = 3
 # A smaller prompt says nothing about which environments it prefers.
 SMALLEST_PROMPT = 10
@@ -102,7 +103,9 @@ def find_shortcuts(denoiser: Denoiser, whole: Dataset, count: int | None = None)
 
     def examine(name: str, view: Tensor) -> list[Evidence]:
         view, prompts = view[: len(data)], data.prompts[: len(view)]
-        return [weigh(name, found, prompts, content[: len(view)]) for found in partitions(view, prompts, count)]
+        semantic = name == SEMANTIC_VIEW
+        found = partitions(view, prompts, count, semantic)
+        return [weigh(name, one, prompts, content[: len(view)], semantic) for one in found]
 
     views = summary_views(denoiser, examined)
     whole_views: dict[str, Callable[[], Tensor]] = {

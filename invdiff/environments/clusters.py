@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import chain, combinations
 
 import torch
+from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.stats import chi2_contingency
 from sklearn.cluster import kmeans_plusplus
 from torch import Tensor
@@ -18,6 +19,7 @@ MOST_DIMENSIONS = 24
 ROWS_PER_DIMENSION = 40
 SEARCH_ROWS = 3000
 STARTING_COUNTS = (2, 3, 5, 8, 14, 24)
+MOST_FAMILIES = 5
 SMALLEST_CLUSTER = 10
 SMALLEST_CLUSTER_SHARE = 0.01
 # The density between two clusters, against the lower peak. Gaussians 3.4σ apart reach it.
@@ -149,6 +151,14 @@ def starting_labels(features: Tensor, prompts: Tensor, count: int | None) -> Ite
                 yield torch.cdist(space, space[centres]).argmin(1)
 
 
+def prompt_families(features: Tensor, prompts: Tensor) -> Iterator[Tensor]:
+    """Rough partitions that put similar prompts together, for views in which each prompt is a cluster of its own."""
+    present, numbers = prompts.unique(return_inverse=True)
+    means = F.normalize(F.one_hot(numbers).float(), p=1, dim=0).T @ features
+    for count in range(2, min(len(present), MOST_FAMILIES + 1)):
+        yield torch.from_numpy(fcluster(linkage(means.numpy(), "ward"), count, "maxclust")).long()[numbers]
+
+
 def style_axes(features: Tensor, labels: Tensor, prompts: Tensor) -> Tensor:
     """The features along the directions in which one prompt's samples move between clusters: [N, D' < K].
 
@@ -178,7 +188,7 @@ def refine(features: Tensor, start: Tensor, merge: bool) -> Tensor:
     return settle(features, Clusters.of(search, labels).scores(features).argmax(1), rounds=2)
 
 
-def partitions(view: Tensor, prompts: Tensor, count: int | None = None) -> list[Partition]:
+def partitions(view: Tensor, prompts: Tensor, count: int | None = None, semantic: bool = False) -> list[Partition]:
     """The distinct partitions reached from several starts. Rows must be in random order."""
     features = principal_components(view)
     found: dict[tuple[int, ...], Partition] = {}
@@ -191,7 +201,8 @@ def partitions(view: Tensor, prompts: Tensor, count: int | None = None) -> list[
         if len(sizes) > 1 and sizes.min() > 0 and count in (None, len(sizes)):
             found.setdefault(tuple(sizes.sort().values.tolist()), Partition(scores))
 
-    for start in starting_labels(features[:SEARCH_ROWS], prompts[:SEARCH_ROWS], count):
+    searched = features[:SEARCH_ROWS], prompts[:SEARCH_ROWS]
+    for start in chain(starting_labels(*searched, count), prompt_families(*searched) if semantic else ()):
         labels = refine(features, start, merge=count is None)
         keep(features, labels)
         if labels.max() > 1:

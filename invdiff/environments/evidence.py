@@ -20,6 +20,8 @@ RARE = 0.8
 FEWEST_EXCEPTIONS = 8
 # An exception is ordinary when its margin is at least this fraction of its environment's median.
 ORDINARY_MARGIN = 0.6
+# A semantic view shows content too, in which an exception differs from the rest of its environment.
+SEMANTIC_MARGIN = 0.4
 # Clarity is the share of exceptions that are ordinary, times their spread cubed. Spread over a few rare cells
 # proves little, so the bar is this times 1 + 1/√cells.
 LEAST_CLARITY = 0.42
@@ -135,12 +137,12 @@ class Evidence:
         return uncertainty(groups, self.partition.labels) < uncertainty(prompts, self.partition.labels) / 3
 
 
-def weigh(view: str, partition: Partition, prompts: Tensor, content: Tensor) -> Evidence:
+def weigh(view: str, partition: Partition, prompts: Tensor, content: Tensor, semantic: bool = False) -> Evidence:
     labels, margins = partition.labels, partition.margins
     table = cross_table(prompts, labels)
     exceptions = rare_cells(table)[prompts, labels]
     usual_margins = torch.stack([margins[labels == label].median() for label in labels.unique()])
-    borderline = margins <= ORDINARY_MARGIN * usual_margins[labels]
+    borderline = margins <= (SEMANTIC_MARGIN if semantic else ORDINARY_MARGIN) * usual_margins[labels]
     ordinary = exceptions & ~borderline
     clarity = float(ordinary.sum() / exceptions.sum().clamp(min=1)) * spread_of(prompts, labels, ordinary) ** 3
 

@@ -42,7 +42,7 @@ def estimate(base: Pretrained, settings: ImageSettings, images: int, train_guide
         return seconds / rows
 
     def learn() -> torch.Tensor:
-        loss = guidance.predict(noisy, level, conditions, conditions[:, None]).square().mean()
+        loss = guidance.predict(noisy, level, conditions, 0 * conditions[:, None]).square().mean()
         trained = sum(weight.numel() for weight in guidance.guide.parameters() if weight.requires_grad)
         memory.append(memory_in_use(device) + TRAINING_BYTES * trained)
         loss.backward()
