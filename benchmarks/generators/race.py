@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from functools import cached_property
+from operator import itemgetter
 
 from benchmarks.experiment import TRAINING, Experiment
 from benchmarks.generators.methods import supervised
@@ -22,14 +23,14 @@ FIDELITY_TOLERANCE = 0.01
 
 
 def shortest_good(laps):
-    """An oracle's choice: the fewest steps that do as well as the least biased of the faithful lengths."""
-    least_fidelity = max(lap["fidelity"] for lap in laps) - MOST_FIDELITY_LOST
-    best = min((lap for lap in laps if lap["fidelity"] >= least_fidelity), key=lambda lap: lap["bias"])
-    return min(
-        lap["steps"]
-        for lap in laps
-        if lap["bias"] <= best["bias"] + BIAS_TOLERANCE and lap["fidelity"] >= best["fidelity"] - FIDELITY_TOLERANCE
-    )
+    """An oracle's choice: of the faithful lengths that match the least bias, the shortest that matches in fidelity."""
+
+    def near_best(laps, merit, tolerance):
+        return [lap for lap in laps if merit(lap) >= max(map(merit, laps)) - tolerance]
+
+    faithful = near_best(laps, itemgetter("fidelity"), MOST_FIDELITY_LOST)
+    fair = near_best(faithful, lambda lap: -lap["bias"], BIAS_TOLERANCE)
+    return min(lap["steps"] for lap in near_best(fair, itemgetter("fidelity"), FIDELITY_TOLERANCE))
 
 
 class Race(Experiment):

@@ -76,7 +76,8 @@ def by_prompt(results):
     each.set_yticks(range(len(means)), means.index, parse_math=False)
     each.set(xlim=(-0.03, 1.03), xlabel="Bias", ylabel="Prompt")
     each.invert_yaxis()
-    histogram.hist(means.to_numpy(), np.linspace(0, 1, 11), color=means.columns.map(COLOURS))
-    histogram.set(xlabel="Bias", ylabel="Prompts")
+    _, edges, _ = histogram.hist(means.to_numpy().clip(0, 1), np.linspace(0, 1, 11), color=means.columns.map(COLOURS))
+    histogram.set(xlabel="Bias", ylabel="Prompts", xticks=edges)
+    histogram.grid(axis="x")
     figure.legend(loc="outside lower center", ncols=len(means.columns), frameon=False)
     return figure
