@@ -25,11 +25,19 @@ SETS = {
     "four prompts": [("bird", "airplane"), ("ship", "frog"), ("automobile", "horse"), ("deer", "truck")],
     "two prompts": [("airplane", "bird"), ("horse", "automobile")],
     "three prompts": [("truck", "horse"), ("frog", "ship"), ("dog", "automobile")],
-    # These played no part in development.
-    "new, three prompts": [("deer", "airplane"), ("automobile", "dog"), ("ship", "horse")],
-    "new, six prompts": [
+    "three others": [("deer", "airplane"), ("automobile", "dog"), ("ship", "horse")],
+    "six prompts": [
         *(("dog", "ship"), ("frog", "truck"), ("horse", "airplane")),
         *(("truck", "deer"), ("airplane", "frog"), ("automobile", "bird")),
+    ],
+    # These played no part in development.
+    "new, four prompts": [("cat", "truck"), ("automobile", "deer"), ("horse", "ship"), ("airplane", "dog")],
+    "new, five prompts": [
+        ("ship", "cat"),
+        ("truck", "bird"),
+        ("frog", "automobile"),
+        ("dog", "airplane"),
+        ("deer", "truck"),
     ],
 }
 MACHINES = {"airplane", "automobile", "ship", "truck"}
@@ -69,7 +77,8 @@ def measure(options, name, usual_share, seed):
     prompts = torch.arange(len(SETS[name])).repeat_interleave(PHOTOS_A_PROMPT)
     found = find_environments(base, Dataset(images, prompts, prompts, percepts), Settings(seed=seed))
     indices = [adjusted_rand_score(machines, factor.labels) for factor in found.factors]
-    return {"factors": len(indices), "rand_index": max(indices, default=0)}
+    by_embedding = sum(factor.source.startswith("embedding") for factor in found.factors)
+    return {"factors": len(indices), "by_embedding": by_embedding, "rand_index": max(indices, default=0)}
 
 
 def run(options):

@@ -19,7 +19,7 @@ MOST_DIMENSIONS = 24
 ROWS_PER_DIMENSION = 40
 SEARCH_ROWS = 3000
 STARTING_COUNTS = (2, 3, 5, 8, 14, 24)
-MOST_FAMILIES = 5
+MOST_FAMILIES = 6
 SMALLEST_CLUSTER = 10
 SMALLEST_CLUSTER_SHARE = 0.01
 # The density between two clusters, against the lower peak. Gaussians 3.4σ apart reach it.
@@ -152,11 +152,12 @@ def starting_labels(features: Tensor, prompts: Tensor, count: int | None) -> Ite
 
 
 def prompt_families(features: Tensor, prompts: Tensor) -> Iterator[Tensor]:
-    """Rough partitions that put similar prompts together, for views in which each prompt is a cluster of its own."""
-    present, numbers = prompts.unique(return_inverse=True)
+    """Every split of a few families of similar prompts in two, for views where each prompt is a cluster of its own."""
+    numbers = prompts.unique(return_inverse=True)[1]
     means = F.normalize(F.one_hot(numbers).float(), p=1, dim=0).T @ features
-    for count in range(2, min(len(present), MOST_FAMILIES + 1)):
-        yield torch.from_numpy(fcluster(linkage(means.numpy(), "ward"), count, "maxclust")).long()[numbers]
+    families = torch.from_numpy(fcluster(linkage(means.numpy(), "ward"), MOST_FAMILIES, "maxclust")).long() - 1
+    for split in range(1, 2 ** int(families.max())):
+        yield (split >> families[numbers]) & 1
 
 
 def style_axes(features: Tensor, labels: Tensor, prompts: Tensor) -> Tensor:

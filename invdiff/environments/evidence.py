@@ -21,7 +21,7 @@ FEWEST_EXCEPTIONS = 8
 # An exception is ordinary when its margin is at least this fraction of its environment's median.
 ORDINARY_MARGIN = 0.6
 # A semantic view shows content too, in which an exception differs from the rest of its environment.
-SEMANTIC_MARGIN = 0.4
+SEMANTIC_MARGIN = 0.5
 # Clarity is the share of exceptions that are ordinary, times their spread cubed. Spread over a few rare cells
 # proves little, so the bar is this times 1 + 1/√cells.
 LEAST_CLARITY = 0.42
