@@ -48,8 +48,8 @@ def main():
         for times in (1, 10) if count else ():
             with TemporaryDirectory() as name:
                 label, values, done, remark = fit(Path(name), times * count, size)
-            figures = f"{values / 1e9:.2f} GB | {done.cpu_seconds:.0f} s | {done.memory / 1e9:.2f} GB"
-            print(f"| {label} | {figures} | {remark} |", flush=True)
+                figures = f"{values / 1e6:,.0f} MB | {done.cpu_seconds:.0f} s | {done.memory / 1e6:,.0f} MB"
+                print(f"| {label} | {figures} | {remark} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Time every command and its Python call, on small and large inputs. It needs an otherwise idle machine.
 
-python -m benchmarks.timing [--only demo images series]
+python -m benchmarks.timing [--only defaults images series]
 
-The demo runs as it is. The other fits take few steps, since the cost of a step does not depend on the data's size.
+The demo and one forecasting fit run as they are. The other fits take few steps, whose cost is the same at any size.
 A command's time includes starting Python and its imports; a call's does not, and includes loading the run.
 """
 
@@ -28,8 +28,8 @@ from invdiff.optimizer import Optimizer
 STEPS = {"base_steps": 100, "steps": 100}
 SIDE = 16
 # (images to train on, images to generate)
-IMAGE_SIZES = ((1_000, 100), (20_000, 2_000))
-SERIES_COUNTS = (2, 50)
+IMAGE_SIZES = ((1_000, 100), (10_000, 2_000))
+SERIES_COUNTS = (2, 20)
 DAYS = 120
 LEARNING = ((method, "training_losses"), (torch.Tensor, "backward"), (Optimizer, "step"))
 
@@ -76,8 +76,11 @@ def compare(name, size, run=None, out=None, **options):
     return out
 
 
-def demo(scratch):
+def defaults(scratch):
     compare("demo", "5,000 images", out=scratch / "demo")
+    compare(
+        "fit", "the built-in series", out=scratch / "sample", task="timeseries", backbone="timegrad", holdout_domain=3
+    )
 
 
 def images(scratch):
@@ -106,7 +109,7 @@ def series(scratch):
 
 
 def main():
-    parts = {part.__name__: part for part in (demo, images, series)}
+    parts = {part.__name__: part for part in (defaults, images, series)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     chosen = parser.parse_args().only
