@@ -94,6 +94,16 @@ def test_the_exceptions_are_among_the_picks(one_shot):
     assert (conflicts.environments == blue).float().mean() > 0.99
 
 
+def test_classes_that_share_an_environment_take_the_runs(digits):
+    ink, labels = (one[::5] for one in digits)
+    with seeded(0):
+        grounds = ((labels >= 5) ^ (torch.rand(len(labels)) > 0.9)).long()
+        images = ink + (1 - ink) * torch.eye(3)[grounds, :, None, None]
+        conflicts = find_conflicts(Dataset(images, labels, labels), known=grounds)
+    assert torch.equal(conflicts.environments, grounds)
+    assert (grounds != (labels >= 5))[conflicts.rows].float().mean() > 0.8
+
+
 def test_projection_improves_on_the_inversion(fitted):
     base, data, vgg = fitted.sampler.base, fitted.examples().data[:16], Vgg16()
 

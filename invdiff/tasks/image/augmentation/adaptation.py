@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser, Guide, Network
 from invdiff.objective import denoising_losses
@@ -14,6 +15,8 @@ from invdiff.tasks.image.augmentation.projection import LEVELS, generate
 from invdiff.trainer import Schedule, train
 
 LORA_RANK = 8
+# At a guide's rate, a small model's LoRA is too slow to change the colours that z holds.
+SMALL_LORA_PACE = 4
 BATCH_SIZE = 32
 # So many images of a batch share an environment, and their patches are pooled.
 GROUP = 4
@@ -100,7 +103,8 @@ def adapt(
 
     usual = base.schedule(steps, adapted.kind)
     size = GROUP * max(1, min(usual.batch_size, BATCH_SIZE) // GROUP)
+    pace = SMALL_LORA_PACE if isinstance(base, Pretrained) and not base.large else 1
     adapted.guide.unfreeze()
-    schedule = Schedule(steps, usual.learning_rate, size, usual.muon)
+    schedule = Schedule(steps, usual.learning_rate * pace, size, usual.muon)
     train(adapted.guide, loss_of, torch.ones(len(latents)), schedule, "Adapting to the conflict samples")
     return adapted

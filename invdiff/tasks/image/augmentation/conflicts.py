@@ -59,12 +59,15 @@ def biased_logits(data: Dataset) -> Tensor:
 def find_conflicts(data: Dataset, known: Tensor | None = None, binding: bool = False) -> Conflicts:
     """A sample's environment is the class that its style points to.
 
-    The run's `known` environments [N] replace those if they are `binding`, or if the classifier gets most of its
-    hardest samples right: then it has learnt the content, and not the shortcut.
+    The run's `known` environments [N] replace those if they are `binding`, if several classes share each of them, or if
+    the classifier gets most of its hardest samples right: then it has learnt the content, and not the shortcut.
     """
     logits = biased_logits(data)
     losses = F.cross_entropy(logits, data.prompts, reduction="none")
     found = pick_conflicts(losses, data.prompts, logits.argmax(1))
-    if known is not None and (binding or found.aligned[found.rows].float().mean() > 0.5):
+    if known is None:
+        return found
+    shared = 2 * len(known.unique()) <= data.prompt_count
+    if binding or shared or found.aligned[found.rows].float().mean() > 0.5:
         return pick_conflicts(losses, data.prompts, known)
     return found
