@@ -12,6 +12,8 @@ from invdiff.guidance import Guidance, GuideConfig
 from invdiff.metrics import bias_scores
 from invdiff.sampling import Sampler
 
+# A small guide that is mostly disobeyed has learnt a faint signal, which small steps would not show above the noise.
+BOLD_DELTAS, FAINT = (2.0, 3.0), 0.6
 EMPHASES = (2.0, 3.0)
 STRONGER_DELTAS = (1.1, 1.25, 1.5)
 # With this share of samples in the environment asked for, there is nothing left to correct.
@@ -77,6 +79,9 @@ def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int
         trial = new
         return True
 
+    if tune_delta and config.network == "guide" and obedience(trial) < FAINT:
+        for delta in BOLD_DELTAS:
+            adopt("delta", delta)
     # Below the band the biased base takes over, and it can undo what the guide began.
     if config.lowest_level > 0:
         adopt("lowest_level", 0.0)
@@ -84,7 +89,7 @@ def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int
     for emphasis in () if config.network == "copy" else EMPHASES:
         if obedience(trial) >= OBEDIENT or not adopt("emphasis", emphasis):
             break
-    for delta in STRONGER_DELTAS if tune_delta else ():
+    for delta in STRONGER_DELTAS if tune_delta and config.delta < STRONGER_DELTAS[0] else ():
         if obedience(trial) >= OBEDIENT or not adopt("delta", delta):
             break
 

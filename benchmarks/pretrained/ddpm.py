@@ -16,7 +16,7 @@ SHARES = dict.fromkeys(CLASSES, 0) | {"ship": 0.4, "frog": 0.3, "automobile": 0.
 TRAINING, JUDGING = 3000, 1500
 SAMPLES = 96
 # Far below the defaults for a model of this size, so that one core can run it.
-SETTINGS = {"steps": 500, "sampling_steps": 8, "trial_samples": 32}
+SETTINGS = {"steps": 1000, "sampling_steps": 8, "trial_samples": 32}
 
 
 def measure(options, seed):

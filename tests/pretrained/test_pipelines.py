@@ -20,6 +20,7 @@ from invdiff.sampling import denoise
 from invdiff.tasks.pretrained.export import as_exported
 from tests.conftest import PROMPTS
 from tests.pretrained.conftest import QUICK, fit_unchecked, latents
+from tests.test_docs import example
 
 
 @pytest.fixture(params=["network_run", "lora_run"])
@@ -266,3 +267,13 @@ def test_failures_give_one_line_and_leave_nothing(model, bars, tmp_path, monkeyp
     fails("multiple of 4", resolution=10)
     monkeypatch.setattr(Pretrained, "predict", Mock(side_effect=torch.OutOfMemoryError))
     fails("--micro-batch")
+
+
+def test_the_docs_example(network_run, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "RUN").symlink_to(network_run.path)
+    (tmp_path / "MODEL").symlink_to(model)
+    names = {}
+    exec(example("docs/stable-diffusion.md"), names)
+    assert names["guided"].size == names["plain"].size == (8, 8)
+    names["pipeline"].save_pretrained(tmp_path / "detached")
