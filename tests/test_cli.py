@@ -1,8 +1,10 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 from invdiff_cli.main import main
@@ -108,6 +110,17 @@ def test_a_scripted_fit_takes_flags_over_its_file_prints_only_json_and_logs(comm
     bias = printed["evaluation"]["metrics"]["bias_batch"]["after"]
     assert events.Scalars("metrics/bias_batch")[0].value == pytest.approx(bias)
     assert json.loads(command("sample runs/fit --num 2 --out out --json")[1]) == {"out": "out", "samples": 4}
+
+
+def test_the_documented_settings_file_and_tracker(command, tmp_path, bars, monkeypatch):
+    shorten(monkeypatch)
+    page = (Path(__file__).parent.parent / "docs/operations.md").read_text(encoding="utf-8")
+    (tmp_path / "fit.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1].replace("place", "ground"))
+    (tmp_path / "photos").symlink_to(bars)
+    for line in re.findall(r"^invdiff (fit .*)", page, re.MULTILINE):
+        assert command(f"{line} --base-steps 2 --steps 2 --recipe released --environments ground")[0] == 0
+    assert invdiff.load("runs/fit").manifest.settings.seed == 1
+    assert list(tmp_path.glob("runs/mine/logs/*/events.*"))
 
 
 def test_version(command):
