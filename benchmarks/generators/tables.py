@@ -28,7 +28,7 @@ def pairs(results):
 
 
 def speed_up(own, rival):
-    return against(f"{rival / own:.1f}×", rival >= LEAST_SPEED_UP * own)
+    return against(f"{rival / own:.2f}×", rival >= LEAST_SPEED_UP * own)
 
 
 def target_row(pair):
