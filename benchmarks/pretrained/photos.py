@@ -77,8 +77,7 @@ def measure(options, name, usual_share, seed):
     prompts = torch.arange(len(SETS[name])).repeat_interleave(PHOTOS_A_PROMPT)
     found = find_environments(base, Dataset(images, prompts, prompts, percepts), Settings(seed=seed))
     indices = [adjusted_rand_score(machines, factor.labels) for factor in found.factors]
-    by_embedding = sum(factor.source.startswith("embedding") for factor in found.factors)
-    return {"factors": len(indices), "by_embedding": by_embedding, "rand_index": max(indices, default=0)}
+    return {"factors": len(indices), "rand_index": max(indices, default=0)}
 
 
 def run(options):

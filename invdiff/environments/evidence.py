@@ -22,6 +22,8 @@ FEWEST_EXCEPTIONS = 8
 ORDINARY_MARGIN = 0.6
 # A semantic view shows content too, in which an exception differs from the rest of its environment.
 SEMANTIC_MARGIN = 0.5
+# It also splits a prompt that covers two subjects. So each environment must hold this share of some prompt.
+SEMANTIC_HOME_SHARE = 2 / 3
 # Clarity is the share of exceptions that are ordinary, times their spread cubed. Spread over a few rare cells
 # proves little, so the bar is this times 1 + 1/√cells.
 LEAST_CLARITY = 0.42
@@ -151,6 +153,8 @@ def weigh(view: str, partition: Partition, prompts: Tensor, content: Tensor, sem
         objection = ALIKE
     elif displaced_share(table) < borderline.float().mean():
         objection = "its tie to the prompts is weak enough to come from borderline cases alone"
+    elif semantic and F.normalize(table.float(), p=1, dim=1).amax(0).min() < SEMANTIC_HOME_SHARE:
+        objection = "one of its clusters is usual for no prompt, and may be only a subject that a prompt covers"
     elif ordinary.sum() < FEWEST_EXCEPTIONS:
         objection = "its clusters have too few exceptions to be told from what the prompts ask for"
     elif clarity < LEAST_CLARITY * (1 + rare_cells(table).sum() ** -0.5):
