@@ -91,7 +91,7 @@ def images(scratch):
         require_guide(run := compare("fit", size, out=folder / "fit", **options))
         compare("sample", f"{num:,} samples", run, folder / "samples", num=num // 2)
         compare("evaluate", f"{size}, {num:,} samples", run, num=num // 2)
-        compare("augment", f"{size}, {num:,} samples", run, folder / "augmented", num=num)
+        compare("augment", f"{size}, {num:,} samples", run, folder / "augmented", num=num, method="sample")
 
 
 def series(scratch):
