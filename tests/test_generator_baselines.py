@@ -46,7 +46,7 @@ def test_tiw_with_the_exact_discriminator_aims_at_the_unbiased_v():
 
 def test_tiw_learns_the_even_mixture_and_not_the_pool():
     with seeded(0):
-        tuned = tiw(SAMPLER.base, mixture_data(0.95)[0], mixture_data(0.5, seed=1)[0], steps=300)
+        tuned = tiw(SAMPLER.base, mixture_data(0.95)[0], mixture_data(0.5, seed=1)[0], steps=500)
     shares, content = outcome(tuned)
     assert outcome(None)[0] == pytest.approx([0.05, 0.95], abs=0.04)
     # Training on the pool alone would give 0.275 and 0.725.
