@@ -25,7 +25,7 @@ Ignore = Annotated[
 ]
 Timezone = Annotated[str | None, Option(metavar="ZONE", help="Series: the local clock, such as Europe/Paris.")]
 DateOrder = Annotated[str | None, Option(metavar="dmy|mdy", help="Series: for dates that could be either.")]
-Decimal = Annotated[str | None, Option(metavar=".|,", help="Series: the decimal mark, if it is unclear.")]
+Decimal = Annotated[str | None, Option(metavar=".|,", help="Series, tables: the decimal mark, if it is unclear.")]
 
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]

@@ -19,6 +19,7 @@ from invdiff.tracking import tracked
 from invdiff.workspace import claim, working
 
 if TYPE_CHECKING:
+    from invdiff.tasks.image.judges.training import AttributeClassifier
     from invdiff.tasks.image.run import ImageRun
     from invdiff.tasks.pretrained.run import PretrainedRun
     from invdiff.tasks.table.run import TableRun
@@ -111,6 +112,13 @@ def load(run: StrPath, backbone: "plugins.Backbone | StrPath | None" = None) -> 
     from invdiff.tasks.image.run import ImageRun
 
     return ImageRun.load(folder, chosen)
+
+
+def train_classifier(*, out: StrPath, **options: Any) -> "AttributeClassifier":
+    """Train a judge of the columns `attributes` of the image folder `data`, for `evaluate(classifier=out)`."""
+    from invdiff.tasks.image.judges import training
+
+    return training.train_classifier(out=out, **options)
 
 
 def detach(pipeline: Any) -> None:

@@ -1,5 +1,6 @@
 """Run folders saved by earlier releases must open, and give what they gave then."""
 
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import invdiff
 
 SAVED = Path(__file__).parent / "data/format-1"
+SAVED_2 = SAVED.with_name("format-2")
 
 
 def test_an_image_run():
@@ -25,3 +27,19 @@ def test_a_forecasting_run(backbone):
     history = pd.Series(np.arange(100) % 7 + np.sin(np.arange(100)), pd.date_range("2020-01-01", periods=100))
     np.testing.assert_allclose(run.forecast(history, num=4), np.load(SAVED / f"{backbone}.npy"), atol=1e-3)
     assert run.evaluation["crps"].notnull().all()
+
+
+@pytest.mark.parametrize("guide", ["network", "lora"])
+def test_a_pretrained_run(guide):
+    run = invdiff.load(SAVED_2 / guide, backbone=SAVED_2 / "model")
+    samples, base = (np.stack(run.sample(num=4, delta=delta)).astype(float) for delta in (None, 0))
+    expected = np.load(SAVED_2 / f"{guide}.npy")
+    assert np.abs(samples - expected).mean() < np.abs(base - expected).mean() / 4
+    assert run.factors[0].labels.shape == (400,) and run.evaluation.metrics and run.headline()
+
+
+def test_a_table_run():
+    flow = runpy.run_path(str(Path(__file__).parent.parent / "examples/invdiff-flow/invdiff_flow/__init__.py"))["Flow"]
+    run = invdiff.load(SAVED_2 / "table", backbone=flow)
+    pd.testing.assert_frame_equal(run.sample(num=4), pd.read_csv(SAVED_2 / "table.csv"), rtol=0.05)
+    assert run.has_guide and run.evaluation.metrics

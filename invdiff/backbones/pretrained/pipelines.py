@@ -33,7 +33,9 @@ def load_pipeline(name: str, option: str = "--backbone", **options: Any) -> Any:
         kind = diffusers.DiffusionPipeline.load_config(source)["_class_name"]
         if kind not in PIPELINES:
             raise InvdiffError(f"{source} is a {kind}. invdiff takes Stable Diffusion 1.x, 2.x and XL, and DDPMs.")
-        return getattr(diffusers, kind).from_pretrained(source, **options)
+        # Left alone, transformers keeps a half-precision file's type and diffusers does not.
+        precision = {} if "dtype" in options else {"torch_dtype": torch.float32}
+        return getattr(diffusers, kind).from_pretrained(source, **precision | options)
 
 
 def usual_guidance_scale(pipeline: Any) -> float:

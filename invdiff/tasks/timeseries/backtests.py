@@ -108,16 +108,3 @@ def summary_rows(evaluation: xr.Dataset, held_out: str | None) -> list[list[str]
         form = ".1%" if key == "coverage" else ".4f"
         rows += [[f"{title}, {part}", *(f"{one:{form}}" for one in values.values)] for part, values in parts.items()]
     return rows
-
-
-def domain_rows(evaluation: xr.Dataset) -> list[list[str]]:
-    header = ["Domain", "Forecasts", *(name.capitalize() for name in evaluation["model"].values)]
-    columns = (evaluation[name].values for name in ("domain", "forecasts"))
-    scores = evaluation["crps_by_domain"].T.values
-    return [
-        header,
-        *(
-            [str(name), str(count), *(f"{one:.4f}" for one in row)]
-            for name, count, row in zip(*columns, scores, strict=True)
-        ),
-    ]
