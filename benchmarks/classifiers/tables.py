@@ -22,9 +22,13 @@ def at_best_rates(results):
     return results[means == means.groupby([results[key] for key in (*ROW, "method")]).transform("max")]
 
 
-def verdicts(name, ratio, means):
-    rivals = means.drop(list(OURS), errors="ignore")
-    for method in filter(means.__contains__, OURS if len(rivals) else ()):
+def verdicts(name, ratio, rows):
+    """Each of ours meets the baselines on the seeds that it has itself."""
+    for method in OURS:
+        means = rows[rows.seed.isin(rows.seed[rows.method == method])].groupby("method").unbiased.mean()
+        rivals = means.drop(list(OURS), errors="ignore")
+        if rivals.empty:
+            continue
         best, start = rivals.idxmax(), [f"{name} {ratio}", f"`{method}`"]
         if name == "cmnist" and ratio in ("99", "99.5"):
             share = (100 - means[method]) / (100 - means[best])
@@ -43,7 +47,7 @@ def markdown(records):
     targets, details = [], []
     for (name, ratio), rows in at_best_rates(results).groupby(ROW, sort=False):
         methods = rows.groupby("method", sort=False)
-        targets += verdicts(name, ratio, methods.unbiased.mean())
+        targets += verdicts(name, ratio, rows)
         body = [
             [method, str(len(one)), f"{one.rate.iloc[0]:g}", *(spread(one[key], ".1f") for key in SCORES)]
             for method, one in methods
