@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from PIL import Image
 from torch import Tensor
@@ -16,6 +16,9 @@ from invdiff.tasks.image.pixels import SavedPictures, to_pictures, write_image_f
 from invdiff.tasks.image.settings import ImageSettings
 from invdiff.tasks.prompted.examples import Examples
 from invdiff.tasks.prompted.run import Manifest, PromptedRun, SampleRequest
+
+if TYPE_CHECKING:
+    from invdiff.tasks.image.augmentation import Augmentation
 
 
 class PictureManifest(Manifest):
@@ -82,7 +85,7 @@ class PictureRun(PromptedRun[Record]):
 
         return self._evaluate(num, attributes, data, Panel(self, Judging.parse(judging), num))
 
-    def augment(self, num: int, *, out: StrPath, **options: Any) -> Any:
+    def augment(self, num: int, *, out: StrPath, **options: Any) -> "Augmentation":
         """Write `num` labelled images in all, which fill the rare environments, as an image folder."""
         from invdiff.tasks.image.augmentation import augment
 
