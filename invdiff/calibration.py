@@ -79,7 +79,7 @@ def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int
         trial = new
         return True
 
-    if tune_delta and config.network == "guide" and obedience(trial) < FAINT:
+    if tune_delta and config.network != "copy" and obedience(trial) < FAINT:
         for delta in BOLD_DELTAS:
             adopt("delta", delta)
     # Below the band the biased base takes over, and it can undo what the guide began.

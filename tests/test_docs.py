@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from invdiff.backbones import mini
+from invdiff.denoiser import Budget
 from tests.toy import Mixture, mixture_data
 
 ROOT = Path(__file__).parent.parent
@@ -18,6 +19,7 @@ def example(page, number=0):
 def test_the_readme_example(bars, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(mini, "default_training_steps", lambda side: 20)
+    monkeypatch.setattr(mini.Mini, "budget", Budget(batch_size=16, trial_samples=200))
     (tmp_path / "FOLDER").symlink_to(bars)
     names = {}
     exec(example("README.md"), names)

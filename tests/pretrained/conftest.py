@@ -5,9 +5,18 @@ from diffusers import StableDiffusionPipeline
 import invdiff
 from benchmarks.pretrained.small_model import untrained_pipeline
 from invdiff.hardware import seeded
+from invdiff.trainer import Schedule
 from tests.conftest import PROMPTS
 
 QUICK = {"task": "image", "embedding": "none", "steps": 3, "sampling_steps": 2, "trial_samples": 20, "batch_size": 8}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def hasty_judges():
+    """No test here reads a judge's verdict."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("invdiff.classifier.JUDGE_SCHEDULE", Schedule(10, 5e-3))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -34,12 +43,12 @@ def fit_unchecked(**options):
         return invdiff.fit(**QUICK | options)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def network_run(model, bars, tmp_path_factory):
     return fit_unchecked(backbone=model, data=bars, out=tmp_path_factory.mktemp("network") / "run")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def lora_run(model, bars, tmp_path_factory):
     return fit_unchecked(backbone=model, data=bars, lora_rank=2, out=tmp_path_factory.mktemp("lora") / "run")
 
