@@ -74,7 +74,9 @@ def test_a_stock_pipeline_gives_what_invdiffs_own_sampler_does(run, pipeline, de
 @pytest.mark.parametrize("scheduler", ["PNDM", "EulerAncestralDiscrete", "HeunDiscrete", "DPMSolverMultistep"])
 def test_each_image_keeps_one_environment_on_both_sides_of_guidance(network_run, pipeline, scheduler):
     pipeline.scheduler = getattr(diffusers, f"{scheduler}Scheduler").from_config(pipeline.scheduler.config)
-    with network_run.attach(pipeline) as attachment:
+    run = invdiff.load(network_run.path)
+    run.manifest.guide.shares = [[[0.5, 0.5]] * 2]
+    with run.attach(pipeline) as attachment:
         codes = []
         pipeline.unet.register_forward_hook(lambda *_: codes.append(attachment.codes))
         assert latents(pipeline, PROMPTS, num_images_per_prompt=8, negative_prompt=["a gull"] * 2).isfinite().all()
