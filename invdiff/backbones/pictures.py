@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from invdiff.denoiser import Translator
 
+THUMBNAIL = 64
 # About one 8-bit step, for values in [-1, 1]. Differences below it are not worth telling apart.
 FAINTEST = 0.01
 IMAGES_FOR_COLOUR_STATISTICS = 1000
@@ -101,3 +102,8 @@ def fit_recolouring(images: Tensor, environments: Tensor) -> Translator:
         return (mapped + shifts[source, wanted, :, None, None].float()).clamp(darkest, brightest)
 
     return recolour
+
+
+def summarise_thumbnails(images: Tensor) -> dict[str, Tensor]:
+    """`summarise`, at a cost that does not grow with the images' size."""
+    return summarise(F.adaptive_avg_pool2d(images, min(images.shape[-1], THUMBNAIL)))

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from diffusers import DDIMScheduler
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from invdiff.backbones import pictures
 from invdiff.backbones.embedding import Embedding
@@ -31,7 +30,6 @@ LARGE_BUDGET = Budget(8, sampling_batch=16, trial_samples=160, most_trial_prompt
 RATES = {"base": 1e-5, "copy": 1e-5, "lora": 2e-3, "guide": 3e-3}
 SMALL_MODEL_TUNING_RATE = 1e-4
 SAMPLING_STEPS = 20
-THUMBNAIL = 64
 
 
 class Pretrained(Denoiser):
@@ -163,7 +161,7 @@ class Pretrained(Denoiser):
         return digest(self.vae, settings, self.side, self.shape, self.embedding and self.embedding.key)
 
     def _views(self, images: Tensor) -> dict[str, Tensor]:
-        views = pictures.summarise(F.adaptive_avg_pool2d(images, min(self.side, THUMBNAIL)))
+        views = pictures.summarise_thumbnails(images)
         return views | ({"embedding": self.embedding(images)} if self.embedding else {})
 
     def describe(self, images: Tensor) -> Tensor:

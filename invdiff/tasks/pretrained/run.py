@@ -75,8 +75,9 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
         freeze(base, self.manifest.settings)
         return base
 
-    def _open_late(self) -> None:
-        self.open(self.base, self.base.shape)
+    @cached_property
+    def sampler(self) -> Sampler:  # type: ignore[override]  # A cached property can be set.
+        return self._saved_sampler(self.base, self.base.shape)
 
     def _conditions(self, base: Denoiser, texts: Sequence[str]) -> Tensor:
         return self.base.texts.number(texts)

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -78,6 +77,7 @@ def read_record(folder: Path, kind: type[Record]) -> Record:
 
 class PromptedRun(ABC, Generic[Record]):
     PICTURES: ClassVar[dict[str, str]] = {}
+    sampler: Sampler
 
     def __init__(self, path: Path, manifest: Record) -> None:
         self.path = path
@@ -99,19 +99,13 @@ class PromptedRun(ABC, Generic[Record]):
                 raise InvdiffError(f"{name} knows only the prompts it was trained on, and not {text!r}: {known}.")
         return torch.tensor([self.prompts.index(text) for text in texts])
 
+    def _saved_sampler(self, base: Denoiser, shape: torch.Size) -> Sampler:
+        guidance, bank = load_guidance(self.path, base, self.manifest.guide), self._conditions(base, self.prompts)
+        return Sampler(base, shape, bank, self.manifest.settings.guidance_scale, guidance)
+
     def open(self, base: Denoiser, shape: torch.Size) -> None:
         """Put the saved guide on `base`, whose samples have this shape."""
-        guidance, bank = load_guidance(self.path, base, self.manifest.guide), self._conditions(base, self.prompts)
-        self.sampler = Sampler(base, shape, bank, self.manifest.settings.guidance_scale, guidance)
-        self.factors = self._read_factors()
-
-    def _open_late(self) -> None:
-        """For a run whose base is too large to load with it."""
-
-    @cached_property
-    def sampler(self) -> Sampler:
-        self._open_late()
-        return vars(self)["sampler"]
+        self.sampler, self.factors = self._saved_sampler(base, shape), self._read_factors()
 
     def _read_factors(self) -> Sequence[Factor]:
         with reading(self.path / "environments.safetensors") as path:

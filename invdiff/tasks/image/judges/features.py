@@ -6,7 +6,6 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from invdiff.backbones import pictures
 from invdiff.backbones.embedding import Embedding
@@ -25,13 +24,11 @@ Extractor = Callable[[Tensor], Tensor]
 
 DEFAULT_WEIGHTS = dict(zip(NETWORKS, (INCEPTION, VGG16, DEFAULT_EMBEDDING), strict=True))
 IMAGES_AT_ONCE = 16
-THUMBNAIL = 64
 
 
 def summaries(images: Tensor) -> Tensor:
     """Colours, texture and layout, which need no download."""
-    thumbnails = F.adaptive_avg_pool2d(images, min(images.shape[-1], THUMBNAIL))
-    return torch.cat(list(pictures.summarise(thumbnails).values()), dim=1)
+    return torch.cat(list(pictures.summarise_thumbnails(images).values()), dim=1)
 
 
 def load_extractor(name: str, option: str) -> Extractor:
