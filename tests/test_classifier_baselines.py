@@ -12,8 +12,8 @@ from torch import nn
 from benchmarks.classifiers import sets
 from benchmarks.classifiers.baselines import BASELINES, EIIL, LfF
 from benchmarks.classifiers.corruptions import CORRUPTIONS, corrupt
-from benchmarks.classifiers.loop import Regimen, fit, scores
-from benchmarks.classifiers.tables import markdown
+from benchmarks.classifiers.loop import Regimen, fit, scores, validation_score
+from benchmarks.classifiers.tables import SCORES, markdown
 from invdiff.hardware import seeded
 
 
@@ -123,13 +123,23 @@ def test_downloads_of_bffhq_and_waterbirds(tmp_path):
     table = pd.DataFrame(rows, columns=["img_filename", "y", "split", "place"])
     table.to_csv(tmp_path / "waterbirds/metadata.csv", index=False)
     for name in ("bffhq", "waterbirds"):
-        for split in sets.downloaded(tmp_path / name, "natural", 8, 0):
+        for split in sets.downloaded(tmp_path / name, "natural", 8, 0)[:2]:
             assert sorted(zip(split.labels.tolist(), split.attributes.tolist(), strict=True)) == pairs
 
 
-def test_a_target_is_held_against_the_best_baseline_at_its_best_rate():
-    record = partial(dict, set="cmnist", ratio="99", seed=0, conflict=0, balanced=0, auroc=0, worst_precision=0)
-    runs = [("LfF", 0.01, 0.5), ("LfF", 0.001, 0.8), ("ERM", 0.01, 0.4), ("a2", 0.01, 0.88), ("sample", 0.01, 0.95)]
-    text = markdown([record(method=name, rate=rate, unbiased=value, worst_group=0) for name, rate, value in runs])
-    assert "| `a2` | Error ÷ LfF's, at most 0.5 | **0.60, missed** |" in text
-    assert "| `sample` | Error ÷ LfF's, at most 0.5 | 0.25 |" in text
+def test_validation_does_not_reward_the_shortcut():
+    labels = torch.tensor([0] * 9 + [1])
+    always_zero = sets.Split(torch.eye(2)[0].expand(10, 2), labels)
+    assert validation_score(nn.Identity(), always_zero, hard=labels == 1) == 0.5
+    assert validation_score(nn.Identity(), always_zero, hard=labels == 2) == pytest.approx(0.9)
+
+
+def test_rates_are_chosen_on_validation_data_and_checked_against_an_oracle():
+    record = partial(dict, set="cmnist", ratio="99", seed=0, **dict.fromkeys(SCORES, 0))
+    runs = [("LfF", 0.01, 0.9, 0.6), ("LfF", 0.001, 0.7, 0.8), ("a2", 0.01, 0.9, 0.88), ("a2", 0.001, 0.9, 0.99)]
+    text = markdown(
+        [record(**dict(zip(("method", "rate", "validation", "unbiased"), run, strict=True))) for run in runs]
+    )
+    chosen, oracle = (line for line in text.splitlines() if "at most 0.5" in line)
+    assert chosen.endswith("| `a2` | Error ÷ LfF's, at most 0.5 | 0.30 |")
+    assert oracle.endswith("| **0.60, missed** |")

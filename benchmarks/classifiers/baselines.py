@@ -46,6 +46,11 @@ class ERM(nn.Module):
         return F.cross_entropy(self(images), labels)
 
 
+def early_model(split, regimen):
+    """After one epoch, ERM has learnt the shortcut and little else."""
+    return fit(ERM(split, regimen), split, replace(regimen, epochs=1))
+
+
 class Mixup(ERM):
     """Zhang et al., with α = 1."""
 
@@ -133,8 +138,7 @@ class EIIL(ERM):
 
     def __init__(self, split, regimen):
         super().__init__(split, regimen)
-        reference = fit(ERM(split, regimen), split, replace(regimen, epochs=1))
-        logits = in_batches(reference, best_device(), split.images)
+        logits = in_batches(early_model(split, regimen), best_device(), split.images)
         # The slope of each loss in a dummy scale on the logits, which is what IRM penalises.
         slopes = ((logits.softmax(1) - F.one_hot(split.labels)) * logits).sum(1)
         # The penalty, Σ_e (Σ_n W_ne·slope_n / N)², is greatest when the slopes are split by sign.

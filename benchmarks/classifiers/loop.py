@@ -37,7 +37,7 @@ def crop_and_flip(images):
 
 
 def fit(method, split, regimen):
-    """The last model is the one that counts: nothing is chosen on validation or test data."""
+    """The last epoch's model is the one that counts."""
     device = best_device()
     optimizer = torch.optim.Adam(method.to(device).train().parameters(), regimen.learning_rate, fused=True)
     for epoch in range(regimen.epochs):
@@ -51,6 +51,16 @@ def fit(method, split, regimen):
                 method.loss(images, split.labels[rows].to(device), rows.to(device), done).backward()
                 optimizer.step()
     return method.eval()
+
+
+def mistakes(method, split):
+    return in_batches(method, best_device(), split.images).argmax(1) != split.labels
+
+
+def validation_score(method, validation, hard):
+    """Accuracy in which the `hard` samples count as much as the rest. Plain accuracy would reward the shortcut."""
+    right = (~mistakes(method, validation)).double()
+    return float(torch.stack([right[hard].mean(), right[~hard].mean()]).nanmean())
 
 
 def scores(method, test):

@@ -7,8 +7,8 @@ from itertools import product
 
 from benchmarks.classifiers import sets
 from benchmarks.classifiers.augmented import Generator, augmented
-from benchmarks.classifiers.baselines import BASELINES, ERM
-from benchmarks.classifiers.loop import Regimen, fit, scores
+from benchmarks.classifiers.baselines import BASELINES, ERM, early_model
+from benchmarks.classifiers.loop import Regimen, fit, mistakes, scores, validation_score
 from benchmarks.classifiers.networks import MLP, ResNet18
 from benchmarks.classifiers.tables import OURS
 from benchmarks.results import remembered
@@ -18,7 +18,7 @@ from invdiff.tasks.image.settings import LARGEST_MINI
 READERS = {"cmnist": sets.cmnist, "ccifar": sets.corrupted_cifar} | dict.fromkeys(
     ("bar", "bffhq", "waterbirds"), sets.downloaded
 )
-# The appendix gives the first, which is all that ours get. Some baselines are unstable at it, so they run at both.
+# The appendix gives the first. Some baselines are unstable at it, so every method runs at both.
 RATES = {"cmnist": (1e-2, 1e-3)}
 PRETRAINED = partial(ResNet18, pretrained=True)
 REGIMENS = {
@@ -60,20 +60,25 @@ def measure(job, options):
     @cache
     def training_set(method):
         # No method sees the training set's attributes.
-        training = replace(read()[0], attributes=None)
+        training = replace(read().training, attributes=None)
         return augmented(training, method, generator_for(name, options), folder, seed) if method in OURS else training
+
+    @cache
+    def hard_to_validate():
+        with seeded(seed):
+            return mistakes(early_model(training_set("ERM"), usual), read().validation)
 
     def run(method, rate):
         training, regimen = training_set(method), replace(usual, learning_rate=rate)
         if training is None:
             return {}
         with seeded(seed):
-            return scores(fit(BASELINES.get(method, ERM)(training, regimen), training, regimen), read()[1])
+            model = fit(BASELINES.get(method, ERM)(training, regimen), training, regimen)
+        merit = validation_score(model, read().validation, hard_to_validate()) if name in RATES else 0.0
+        return scores(model, read().test) | {"validation": merit}
 
     records = []
     for method, rate in product(options.methods, RATES.get(name, [usual.learning_rate])):
-        if method in OURS and rate != usual.learning_rate:
-            continue
         result = remembered(folder / f"{method} {rate}.json", partial(run, method, rate))
         records.append({"set": name, "ratio": ratio, "seed": seed, "method": method, "rate": rate} | result)
         print(name, ratio, seed, method, rate, result.get("unbiased"), file=sys.stderr, flush=True)

@@ -1,6 +1,7 @@
 """The biased sets of A²'s appendix. Images are in [-1, 1]; a sample is aligned when its attribute equals its label."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pandas as pd
 import torch
@@ -29,6 +30,13 @@ class Split:
         return self.names[label] if self.names else str(int(label))
 
 
+class Splits(NamedTuple):
+    training: Split
+    test: Split
+    validation: Split | None = None
+    """As biased as the training set."""
+
+
 def draw_attributes(labels, ratio):
     """`ratio` is the percentage aligned, or one conflict sample a class. The others take the other values evenly."""
     order = torch.randperm(len(labels))
@@ -55,8 +63,11 @@ def painted(paint, images, labels, ratio, side):
 def cmnist(folder, ratio, side, seed):
     images, labels = read_mnist_layout(folder)
     with seeded(seed):
-        training = painted(colour, images[:55_000], labels[:55_000], ratio, side)
-        return training, painted(colour, *read_mnist_layout(folder, "t10k"), "10", side)
+        return Splits(
+            painted(colour, images[:55_000], labels[:55_000], ratio, side),
+            painted(colour, *read_mnist_layout(folder, "t10k"), "10", side),
+            painted(colour, images[55_000:], labels[55_000:], ratio, side),
+        )
 
 
 def corrupted_cifar(folder, ratio, side, seed):
@@ -66,7 +77,7 @@ def corrupted_cifar(folder, ratio, side, seed):
         return (read_images(paths, side) + 1) * 127.5, torch.tensor(labels)
 
     with seeded(seed):
-        return painted(corrupt, *read("train"), ratio, side), painted(corrupt, *read("test"), "10", side)
+        return Splits(painted(corrupt, *read("train"), ratio, side), painted(corrupt, *read("test"), "10", side))
 
 
 def downloaded(folder, ratio, side, seed):
@@ -79,4 +90,4 @@ def downloaded(folder, ratio, side, seed):
         attributes = None if known is None else torch.tensor(known.factorize(sort=True)[0])
         return Split(read_images(listing.paths, side), torch.tensor(labels), attributes, list(names))
 
-    return read("train"), read("test")
+    return Splits(read("train"), read("test"))

@@ -16,10 +16,11 @@ SCORES = {
 ROW = ["set", "ratio"]
 
 
-def at_best_rates(results):
-    """An oracle, for the baselines that ran at two rates: each keeps the one with the better test accuracy."""
-    means = results.groupby([*ROW, "method", "rate"]).unbiased.transform("mean")
-    return results[means == means.groupby([results[key] for key in (*ROW, "method")]).transform("max")]
+def at_best_rates(results, merit):
+    """Each method at the rate with the best mean `merit` over seeds, or at the first of equals."""
+    methods = [results[key] for key in (*ROW, "method")]
+    best = results.groupby([*ROW, "method", "rate"])[merit].transform("mean").groupby(methods).transform("idxmax")
+    return results[results.rate == results.rate[best].to_numpy()]
 
 
 def verdicts(name, ratio, rows):
@@ -41,16 +42,29 @@ def verdicts(name, ratio, rows):
             yield [*start, f"Points above {best}, the best baseline", against(f"{gain:+.1f}", gain > 0)]
 
 
+def targets(heading, results):
+    body = [line for keys, rows in results.groupby(ROW, sort=False) for line in verdicts(*keys, rows)]
+    return table(heading, ["Set", "Method", "Target", "Measured"], body)
+
+
+def details(name, ratio, rows):
+    body = [
+        [method, str(len(one)), f"{one.rate.iloc[0]:g}", *(spread(one[key], ".1f") for key in SCORES)]
+        for method, one in rows.groupby("method", sort=False)
+    ]
+    return table(f"{name} {ratio}", ["Method", "Seeds", "Rate", *SCORES.values()], body)
+
+
 def markdown(records):
-    results = pd.DataFrame(records).reindex(columns=[*ROW, "seed", "method", "rate", *SCORES]).dropna()
+    results = pd.DataFrame(records).reindex(columns=[*ROW, "seed", "method", "rate", "validation", *SCORES]).dropna()
     results[list(SCORES)] *= 100
-    targets, details = [], []
-    for (name, ratio), rows in at_best_rates(results).groupby(ROW, sort=False):
-        methods = rows.groupby("method", sort=False)
-        targets += verdicts(name, ratio, rows)
-        body = [
-            [method, str(len(one)), f"{one.rate.iloc[0]:g}", *(spread(one[key], ".1f") for key in SCORES)]
-            for method, one in methods
+    chosen, oracle = at_best_rates(results, "validation"), at_best_rates(results, "unbiased")
+    # A check that no lead comes from a baseline's unlucky choice of rate.
+    favoured = pd.concat([oracle[~oracle.method.isin(OURS)], chosen[chosen.method.isin(OURS)]])
+    return "\n".join(
+        [
+            targets("Targets", chosen),
+            targets("Targets, with each baseline at its best rate on the test set", favoured),
+            *(details(*keys, rows) for keys, rows in chosen.groupby(ROW, sort=False)),
         ]
-        details.append(table(f"{name} {ratio}", ["Method", "Seeds", "Rate", *SCORES.values()], body))
-    return "\n".join([table("Targets", ["Set", "Method", "Target", "Measured"], targets), *details])
+    )
