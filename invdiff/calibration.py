@@ -59,9 +59,12 @@ def corrected_shares(confusion: Tensor, target: Tensor) -> Tensor:
     return shares
 
 
-def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int, tune_delta: bool) -> None:
-    """Set `guidance`'s emphasis, Δ and shares, and widen its band if that helps. `sampler` must sample through it."""
-    config = guidance.config
+def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int, tune_delta: bool) -> Trial | None:
+    """Set `guidance`'s emphasis, Δ and shares, and widen its band if that helps. `sampler` must sample through it.
+
+    If all stay as they were, the first trial is returned, since it still describes the guide.
+    """
+    config, initial = guidance.config, guidance.config.model_copy(deep=True)
     trial = Trial.run(sampler, judge, config, seed)
     asked = guidance.draw_environments(trial.prompts, seed)
 
@@ -100,3 +103,4 @@ def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int
                 confusion = cross_table(wanted, seen, count).float()
                 confusion = F.pad(confusion, (0, 0, 0, count - len(confusion)))
                 config.shares[factor][prompt] = corrected_shares(confusion, torch.tensor(config.target(count))).tolist()
+    return trial if config == initial else None

@@ -127,13 +127,10 @@ def debias(
         config.lowest_level = 0.0 if settings.full else lowest
 
         judge = train_judge(base, draws, [data.prompt_count, *counts])
-        calibrate(
-            guided,
-            guidance,
-            judge,
-            settings.seed + 1,
-            tune_delta=settings.delta is None and not settings.full,
-        )
-        before, after = (Trial.run(one, judge, config, settings.seed + 2) for one in (sampler, guided))
+        tune_delta = settings.delta is None and not settings.full
+        unchanged = calibrate(guided, guidance, judge, settings.seed + 1, tune_delta)
+        # Settings that were chosen on one seed's samples are checked on another's.
+        before = Trial.run(sampler, judge, config, settings.seed + (1 if unchanged else 2))
+        after = unchanged or Trial.run(guided, judge, config, settings.seed + 2)
         reason = harm(before, after, judge, data[held], labels[held])
         return Outcome(sampler, f"The guide was discarded: {reason}.") if reason else Outcome(guided, judge=judge)

@@ -15,6 +15,8 @@ from invdiff.hardware import mixed_precision
 MOMENTUM = 0.9
 # Below this a layer is an input, an output or a lookup, where whitening the update does harm.
 NARROWEST_HIDDEN_LAYER = 16
+# In a product of fewer multiplications, bfloat16 costs more to set up than it saves.
+SMALL_PRODUCT = 1_500_000
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
@@ -23,7 +25,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         return orthogonalise(matrices.mT).mT
     stack = matrices.reshape(-1, *matrices.shape[-2:])
     stack = stack / (torch.stack([matrix.norm() for matrix in stack])[:, None, None] + 1e-12)
-    with mixed_precision(stack.device):
+    with mixed_precision(stack.device, stack.numel() * stack.shape[1] > SMALL_PRODUCT):
         for _ in range(5):
             gram = stack @ stack.mT
             polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)

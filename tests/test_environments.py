@@ -1,5 +1,6 @@
 import pytest
 import torch
+from scipy.stats import chi2_contingency
 from sklearn.metrics import adjusted_rand_score
 from torch.nn import functional as F
 
@@ -7,7 +8,7 @@ from benchmarks.planted import ROWS
 from invdiff.backbones import mini
 from invdiff.data import Dataset
 from invdiff.environments import find_environments
-from invdiff.environments.clusters import partitions, valley_depth
+from invdiff.environments.clusters import distinct, follows_prompts, partitions, valley_depth
 from invdiff.environments.evidence import exclude, weigh
 from invdiff.environments.soft import maximise, paper_objective, released_objective
 from invdiff.environments.views import classifier_view, loss_profiles
@@ -135,3 +136,17 @@ def test_the_soft_matrix_splits_high_losses_from_low():
     losses = torch.cat([torch.ones(80), torch.full((20,), 5.0)])
     membership = maximise(lambda weights: paper_objective(losses, weights, 0.1), 100, 2)
     assert adjusted_rand_score(losses, membership.argmax(1)) == 1
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (5, 2), (4, 7)])
+def test_dependence_on_prompts_is_pearsons_test(shape):
+    table = torch.randint(1, 30, shape, generator=torch.Generator().manual_seed(0))
+    chance, padded = chi2_contingency(table.numpy()).pvalue, torch.nn.functional.pad(table, (1, 0, 0, 1))
+    assert follows_prompts(padded, 1.001 * chance)
+    assert not follows_prompts(padded, 0.999 * chance)
+    assert not follows_prompts(table[:, :1], 1)
+
+
+def test_renumbered_clusters_are_examined_once():
+    labellings = torch.tensor([[0, 0, 1, 1], [1, 1, 0, 0], [0, 1, 1, 1], [0, 0, 1, 2]])
+    assert torch.equal(torch.stack(distinct(labellings)), labellings[[0, 2, 3]])

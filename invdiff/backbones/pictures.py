@@ -78,7 +78,8 @@ def build_features(channels: int, side: int, width: int) -> nn.Module:
     stride = 1 if side <= 16 else 2
     grid = -(-side // (4 * stride))
     layers = stage(channels, 16, stride) + stage(16, 32, 2) + stage(32, 64, 2)
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * grid**2, width), nn.ReLU())
+    trunk = nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * grid**2, width), nn.ReLU())
+    return trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def fit_recolouring(images: Tensor, environments: Tensor) -> Translator:

@@ -117,14 +117,16 @@ def find_shortcuts(denoiser: Denoiser, whole: Dataset, count: int | None = None)
     bank = data.condition_bank()
     for level in track(denoiser.budget.profile_levels, "Reading loss profiles"):
         name = f"loss profile at level {level}"
-        views[name] = loss_profiles(denoiser, examined.samples[:PILOT_ROWS], bank, level)
+        known = accepted(evidence, data.prompts)
+        # Once a shortcut is known, profiles nearly always show it again.
+        rows = PILOT_ROWS // 2 if known and len(examined) > PILOT_ROWS else PILOT_ROWS
+        views[name] = loss_profiles(denoiser, examined.samples[:rows], bank, level)
         whole_views[name] = partial(loss_profiles, denoiser, whole.samples, bank, level)
         pilot = examine(name, views[name])
         if len(examined) <= PILOT_ROWS:
             evidence += pilot
             continue
-        known = accepted(evidence, data.prompts)
-        if any(not any(map(new.repeats, known)) for new in accepted(pilot, data.prompts[:PILOT_ROWS])):
+        if any(not any(map(new.repeats, known)) for new in accepted(pilot, data.prompts[:rows])):
             views[name] = loss_profiles(denoiser, examined.samples, bank, level)
             evidence += examine(name, views[name])
 

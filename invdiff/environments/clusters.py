@@ -1,13 +1,14 @@
 """Partitions of a view into clusters that are really apart, and that the prompts use differently."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, combinations
 
+import numpy as np
 import torch
 from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.stats import chi2_contingency
+from scipy.special import chdtrc
 from sklearn.cluster import kmeans_plusplus
 from torch import Tensor
 from torch.nn import functional as F
@@ -37,11 +38,11 @@ class Clusters:
 
     @classmethod
     def of(cls, features: Tensor, labels: Tensor) -> "Clusters":
-        members = F.one_hot(labels.unique(return_inverse=True)[1]).to(features.dtype)
-        means = members.T @ features / members.sum(0)[:, None]
-        residuals = features - members @ means
+        sizes = labels.bincount()
+        means = features.new_zeros(len(sizes), features.shape[1]).index_add_(0, labels, features) / sizes[:, None]
+        residuals = features - means.index_select(0, labels)
         covariance = residuals.T @ residuals / len(features)
-        return cls(means, torch.linalg.inv(covariance + RIDGE * torch.eye(len(covariance))))
+        return cls(means[sizes > 0], torch.linalg.inv(covariance + RIDGE * torch.eye(len(covariance))))
 
     def scores(self, features: Tensor) -> Tensor:
         """Log-likelihoods [N, K], up to a constant for each row."""
@@ -68,8 +69,10 @@ def settle(features: Tensor, labels: Tensor, rounds: int = 15) -> Tensor:
     smallest = max(SMALLEST_CLUSTER, SMALLEST_CLUSTER_SHARE * len(features))
     for _ in range(rounds):
         scores = Clusters.of(features, labels).scores(features)
-        sizes = scores.argmax(1).bincount(minlength=scores.shape[1])
-        before, labels = labels, scores[:, sizes >= min(smallest, int(sizes.max()))].argmax(1)
+        before, labels = labels, scores.max(1).indices
+        sizes = labels.bincount(minlength=scores.shape[1])
+        if not (large := sizes >= min(smallest, int(sizes.max()))).all():
+            labels = scores[:, large].argmax(1)
         if (before != labels).float().mean() < 1e-3:
             break
     return labels.unique(return_inverse=True)[1]
@@ -86,8 +89,13 @@ def valley_depth(first: Tensor, second: Tensor) -> float:
 
 def follows_prompts(table: Tensor, significance: float = SIGNIFICANCE) -> bool:
     """Whether the rows (prompts) of a table of counts use its columns in different proportions."""
-    table = table[table.sum(1) > 0][:, table.sum(0) > 0]
-    return bool(chi2_contingency(table.numpy()).pvalue < significance)
+    # scipy's `chi2_contingency` gives the same answer, but its overhead was a third of the search.
+    counts = table.numpy()
+    counts = counts[counts.any(1)][:, counts.any(0)]
+    expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
+    freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
+    gaps = (abs(counts - expected) - (freedom == 1) / 2).clip(min=0)
+    return bool(freedom and chdtrc(freedom, (gaps**2 / expected).sum()) < significance)
 
 
 def merge_inseparable(features: Tensor, labels: Tensor) -> Tensor:
@@ -96,10 +104,10 @@ def merge_inseparable(features: Tensor, labels: Tensor) -> Tensor:
         clusters = Clusters.of(features, labels)
         scores = clusters.scores(features)
         at_means = clusters.scores(clusters.means)
-        distances = at_means.diag()[:, None] - at_means
+        distances = (at_means.diag()[:, None] - at_means).tolist()
         members = [scores[labels == index] for index in range(len(distances))]
         merged, touched = torch.arange(len(distances)), set[int]()
-        for a, b in sorted(combinations(range(len(distances)), 2), key=lambda pair: float(distances[pair])):
+        for a, b in sorted(combinations(range(len(distances)), 2), key=lambda pair: distances[pair[0]][pair[1]]):
             if a in touched or b in touched:
                 continue
             first, second = (members[index][:, b] - members[index][:, a] for index in (a, b))
@@ -189,6 +197,16 @@ def refine(features: Tensor, start: Tensor, merge: bool) -> Tensor:
     return settle(features, Clusters.of(search, labels).scores(features).argmax(1), rounds=2)
 
 
+def distinct(labellings: Iterable[Tensor]) -> list[Tensor]:
+    """The first of each set of labellings that group the rows alike."""
+    kept: list[Tensor] = []
+    for labels in labellings:
+        alike = (one for one in kept if one.max() == labels.max())
+        if all(cross_table(one, labels).count_nonzero() > labels.max() + 1 for one in alike):
+            kept.append(labels)
+    return kept
+
+
 def partitions(view: Tensor, prompts: Tensor, count: int | None = None, semantic: bool = False) -> list[Partition]:
     """The distinct partitions reached from several starts. Rows must be in random order."""
     features = principal_components(view)
@@ -203,8 +221,9 @@ def partitions(view: Tensor, prompts: Tensor, count: int | None = None, semantic
             found.setdefault(tuple(sizes.sort().values.tolist()), Partition(scores))
 
     searched = features[:SEARCH_ROWS], prompts[:SEARCH_ROWS]
-    for start in chain(starting_labels(*searched, count), prompt_families(*searched) if semantic else ()):
-        labels = refine(features, start, merge=count is None)
+    starts = chain(starting_labels(*searched, count), prompt_families(*searched) if semantic else ())
+    reached = (refine(features, start, merge=count is None) for start in starts)
+    for labels in distinct(reached):
         keep(features, labels)
         if labels.max() > 1:
             style = style_axes(features, labels, prompts)
