@@ -17,7 +17,10 @@ def augment(
     out: Annotated[Path, Option(help="A new folder for the PNGs and metadata.csv.")],
     method: Annotated[
         str | None,
-        Option(metavar="auto|sample|a2", help="Sample the debiased model, or translate real images. Default: auto."),
+        Option(
+            metavar="auto|sample|a2|restyle",
+            help="Sample the debiased model, or translate or restyle real images. Default: auto.",
+        ),
     ] = None,
     steps: Annotated[int | None, Option(help="a2: steps of adapting to the conflict samples. Default: 300.")] = None,
     iterations: Annotated[int | None, Option(help="a2: steps of projecting each image. Default: 3.")] = None,

@@ -13,12 +13,13 @@ import invdiff
 from benchmarks.pretrained.small_model import untrained_pipeline
 from invdiff import InvdiffError
 from invdiff.backbones.vgg import Vgg16
-from invdiff.data import Dataset
+from invdiff.environments import Factor
 from invdiff.hardware import seeded
 from invdiff.tasks.image.augmentation import projection
 from invdiff.tasks.image.augmentation.adaptation import layout_distance, patch_distance
 from invdiff.tasks.image.augmentation.conflicts import find_conflicts
 from invdiff.tasks.image.augmentation.quotas import fill
+from invdiff.tasks.image.augmentation.styles import styles_of
 from invdiff.tasks.image.pixels import read_images
 from tests.conftest import PROMPTS
 
@@ -71,16 +72,25 @@ def test_a2_follows_the_run_where_texture_gives_the_class_away(fitted, tmp_path)
     assert min(look_at(made.path)) > 0.9
 
 
-def test_environments_that_are_no_style_are_sampled(fitted, tmp_path):
+def test_colours_are_restyled_by_default(one_shot, tmp_path):
+    made = one_shot.augment(100, out=tmp_path / "more")
+    assert (made.method, made.count) == ("restyle", 100)
+    assert min(look_at(made.path)) > 0.97
+
+
+def test_the_default_follows_what_the_environments_are_and_not_their_view(fitted, tmp_path):
     run = invdiff.load(fitted.path)
     run.factors = [replace(factor, source="embedding") for factor in run.factors]
-    assert run.augment(2, out=tmp_path / "more").method == "sample"
+    assert run.augment(2, out=tmp_path / "colours").method == "restyle"
+    with seeded(0):
+        run.factors = [Factor.from_labels("embedding", torch.randint_like(run.factors[0].labels, 2))]
+    assert run.augment(2, out=tmp_path / "others").method == "sample"
 
 
 def test_a_kept_prompt_gets_no_images(fitted, tmp_path):
     run = invdiff.load(fitted.path)
     run.manifest.settings.keep, run.sampler.guidance.config.kept = [PROMPTS[0]], [0]
-    for method, more in (("sample", {}), ("a2", {"steps": 1, "iterations": 0})):
+    for method, more in (("sample", {}), ("restyle", {}), ("a2", {"steps": 1, "iterations": 0})):
         made = run.augment(5, out=tmp_path / method, method=method, **more)
         assert list(pd.read_csv(made.path / "metadata.csv")["text"]) == [PROMPTS[1]] * 5
 
@@ -89,7 +99,7 @@ def test_the_exceptions_are_among_the_picks(one_shot):
     examples = one_shot.examples()
     blue = (examples.data.samples[:, 2, 0, 0] > examples.data.samples[:, 0, 0, 0]).long()
     with seeded(0):
-        conflicts = find_conflicts(Dataset(examples.data.samples, blue, examples.data.prompts))
+        conflicts = find_conflicts(styles_of(examples.data.samples), examples.data.prompts)
     assert set((blue != examples.data.prompts).nonzero()[:, 0].tolist()) == set(conflicts.rows[::10].tolist())
     assert (conflicts.environments == blue).float().mean() > 0.99
 
@@ -99,7 +109,7 @@ def test_classes_that_share_an_environment_take_the_runs(digits):
     with seeded(0):
         grounds = ((labels >= 5) ^ (torch.rand(len(labels)) > 0.9)).long()
         images = ink + (1 - ink) * torch.eye(3)[grounds, :, None, None]
-        conflicts = find_conflicts(Dataset(images, labels, labels), known=grounds)
+        conflicts = find_conflicts(styles_of(images), labels, known=grounds)
     assert torch.equal(conflicts.environments, grounds)
     assert (grounds != (labels >= 5))[conflicts.rows].float().mean() > 0.8
 
@@ -150,6 +160,7 @@ def test_the_command_gives_the_same_images_for_a_seed(fitted, tmp_path, monkeypa
         ({"num": 10**6}, "limit"),
         ({"method": "gan"}, "method"),
         ({"method": "sample"}, "holds no guide"),
+        ({"method": "restyle", "steps": 5}, "steps is an option of the a2 method"),
         ({"vgg": "."}, "--vgg"),
         ({"data": "nowhere"}, "not a folder"),
     ],
@@ -179,3 +190,5 @@ def test_a_latent_model(bars, tmp_path):
         assert set(pd.read_csv(made.path / "metadata.csv")["text"]) <= set(PROMPTS)
         images = read_images(sorted(made.path.glob("*.png")), 8)
         assert len(images.unique(dim=0)) == 6
+    with pytest.raises(InvdiffError, match="holds latents"):
+        run.augment(6, out=tmp_path / "restyle", method="restyle")

@@ -135,7 +135,7 @@ def test_validation_does_not_reward_the_shortcut():
 
 
 def test_rates_are_chosen_on_validation_data_and_checked_against_an_oracle():
-    record = partial(dict, set="cmnist", ratio="99", seed=0, **dict.fromkeys(SCORES, 0))
+    record = partial(dict, set="cmnist", ratio="99", seed=0, default=False, **dict.fromkeys(SCORES, 0))
     runs = [("LfF", 0.01, 0.9, 0.6), ("LfF", 0.001, 0.7, 0.8), ("a2", 0.01, 0.9, 0.88), ("a2", 0.001, 0.9, 0.99)]
     text = markdown(
         [record(**dict(zip(("method", "rate", "validation", "unbiased"), run, strict=True))) for run in runs]

@@ -7,6 +7,9 @@ import torch
 
 import invdiff
 from benchmarks.classifiers.sets import Split
+from invdiff.tasks.image.augmentation.request import Request
+from invdiff.tasks.image.augmentation.survey import Survey
+from invdiff.tasks.image.augmentation.writing import NoStyleToChange, choose
 from invdiff.tasks.image.layouts import list_images
 from invdiff.tasks.image.pixels import read_images, to_pictures, write_image_folder
 
@@ -29,13 +32,22 @@ def fitted(training, settings, folder, seed):
     return invdiff.fit(task="image", data=images, out=run, seed=seed, **settings)
 
 
+def default_method(folder, seed):
+    """What `--method auto` takes for a fitted run. No images are made."""
+    run = invdiff.load(folder / "run")
+    return choose(Survey(run, run.examples().data, seed), Request(num=1, seed=seed))[0]
+
+
 def augmented(training, method, generator, folder, seed):
-    """None if the run holds no guide to sample."""
+    """None if there is no guide to sample, or no style to change."""
     run, out = fitted(training, generator.settings, folder, seed), folder / method
     if method == "sample" and not run.has_guide:
         return None
     if not (out / "metadata.csv").exists():
-        run.augment(round(generator.share * len(training.labels)), out=out, method=method, seed=seed)
+        try:
+            run.augment(round(generator.share * len(training.labels)), out=out, method=method, seed=seed)
+        except NoStyleToChange:
+            return None
     listing, known = list_images(out), {training.name_of(label): label for label in training.labels.unique().tolist()}
     images = read_images(listing.paths, training.images.shape[-1])
     labels = torch.tensor([known[text] for text in listing.captions(None)])

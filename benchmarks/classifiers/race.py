@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import product
 
 from benchmarks.classifiers import sets
-from benchmarks.classifiers.augmented import Generator, augmented
+from benchmarks.classifiers.augmented import Generator, augmented, default_method
 from benchmarks.classifiers.baselines import BASELINES, ERM, early_model
 from benchmarks.classifiers.loop import Regimen, fit, mistakes, scores, validation_score
 from benchmarks.classifiers.networks import MLP, ResNet18
@@ -80,6 +80,8 @@ def measure(job, options):
     records = []
     for method, rate in product(options.methods, RATES.get(name, [usual.learning_rate])):
         result = remembered(folder / f"{method} {rate}.json", partial(run, method, rate))
-        records.append({"set": name, "ratio": ratio, "seed": seed, "method": method, "rate": rate} | result)
+        default = method in OURS and method == remembered(folder / "auto.json", partial(default_method, folder, seed))
+        keys = {"set": name, "ratio": ratio, "seed": seed, "method": method, "rate": rate, "default": default}
+        records.append(keys | result)
         print(name, ratio, seed, method, rate, result.get("unbiased"), file=sys.stderr, flush=True)
     return records

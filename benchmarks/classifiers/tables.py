@@ -4,7 +4,7 @@ import pandas as pd
 
 from benchmarks.tables import against, spread, table
 
-OURS = ("sample", "a2")
+OURS = ("sample", "a2", "restyle")
 SCORES = {
     "unbiased": "Unbiased",
     "conflict": "Conflict",
@@ -47,16 +47,25 @@ def targets(heading, results):
     return table(heading, ["Set", "Method", "Target", "Measured"], body)
 
 
+def label(method, rows):
+    chosen = int(rows.default.sum())
+    return f"`{method}`{f' (default on {chosen})' if chosen else ''}" if method in OURS else method
+
+
 def details(name, ratio, rows):
     body = [
-        [method, str(len(one)), f"{one.rate.iloc[0]:g}", *(spread(one[key], ".1f") for key in SCORES)]
+        [label(method, one), str(len(one)), f"{one.rate.iloc[0]:g}", *(spread(one[key], ".1f") for key in SCORES)]
         for method, one in rows.groupby("method", sort=False)
     ]
     return table(f"{name} {ratio}", ["Method", "Seeds", "Rate", *SCORES.values()], body)
 
 
 def markdown(records):
-    results = pd.DataFrame(records).reindex(columns=[*ROW, "seed", "method", "rate", "validation", *SCORES]).dropna()
+    results = (
+        pd.DataFrame(records)
+        .reindex(columns=[*ROW, "seed", "method", "default", "rate", "validation", *SCORES])
+        .dropna()
+    )
     results[list(SCORES)] *= 100
     chosen, oracle = at_best_rates(results, "validation"), at_best_rates(results, "unbiased")
     # A check that no lead comes from a baseline's unlucky choice of rate.

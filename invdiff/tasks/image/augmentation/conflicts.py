@@ -3,18 +3,14 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from invdiff.backbones.pictures import summarise
-from invdiff.batches import in_batches
-from invdiff.classifier import WIDTH, generalised_cross_entropy
-from invdiff.data import Dataset, cross_table
-from invdiff.trainer import Schedule, train
+from invdiff.classifier import generalised_cross_entropy
+from invdiff.data import cross_table
+from invdiff.tasks.image.augmentation.styles import learn_styles
 
 PICKED = 10
-STYLE_VIEWS = ("colour range", "colour contrast", "border", "texture")
-SCHEDULE = Schedule(600, 1e-2, 128, muon=False)
 
 
 @dataclass(frozen=True)
@@ -39,35 +35,18 @@ def pick_conflicts(losses: Tensor, classes: Tensor, environments: Tensor) -> Con
     )
 
 
-def style_of(samples: Tensor) -> Tensor:
-    return torch.cat([view for name, view in summarise(samples).items() if name in STYLE_VIEWS], dim=1)
-
-
-def biased_logits(data: Dataset) -> Tensor:
-    """The classifier sees only colour and texture. Shown shapes too, it takes odd shapes for conflict samples."""
-    styles = in_batches(style_of, torch.device("cpu"), data.samples, size=64, shared=True)
-    styles = (styles - styles.mean(0)) / (styles.std(0) + 1e-6)
-    classifier = nn.Sequential(nn.Linear(styles.shape[1], WIDTH), nn.SiLU(), nn.Linear(WIDTH, data.prompt_count))
-
-    def loss_of(rows: Tensor) -> Tensor:
-        return generalised_cross_entropy(classifier(styles[rows]), data.prompts[rows])
-
-    train(classifier, loss_of, 1 / data.prompts.bincount()[data.prompts], SCHEDULE, "Looking for conflict samples")
-    return classifier(styles).detach()
-
-
-def find_conflicts(data: Dataset, known: Tensor | None = None, binding: bool = False) -> Conflicts:
+def find_conflicts(styles: Tensor, classes: Tensor, known: Tensor | None = None, binding: bool = False) -> Conflicts:
     """A sample's environment is the class that its style points to.
 
     The run's `known` environments [N] replace those if they are `binding`, if several classes share each of them, or if
     the classifier gets most of its hardest samples right: then it has learnt the content, and not the shortcut.
     """
-    logits = biased_logits(data)
-    losses = F.cross_entropy(logits, data.prompts, reduction="none")
-    found = pick_conflicts(losses, data.prompts, logits.argmax(1))
+    logits = learn_styles(styles, classes, generalised_cross_entropy, "Looking for conflict samples")(styles)
+    losses = F.cross_entropy(logits, classes, reduction="none")
+    found = pick_conflicts(losses, classes, logits.argmax(1).unique(return_inverse=True)[1])
     if known is None:
         return found
-    shared = 2 * len(known.unique()) <= data.prompt_count
+    shared = 2 * len(known.unique()) <= logits.shape[1]
     if binding or shared or found.aligned[found.rows].float().mean() > 0.5:
-        return pick_conflicts(losses, data.prompts, known)
+        return pick_conflicts(losses, classes, known)
     return found

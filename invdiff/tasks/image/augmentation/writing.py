@@ -8,18 +8,29 @@ from typing import Any, Literal
 from PIL import Image
 from torch import Tensor
 
+from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.backbones.vgg import Vgg16
 from invdiff.errors import InvdiffError
 from invdiff.run_folder import StrPath
 from invdiff.tasks.image.augmentation.balanced import sample_shortfalls
-from invdiff.tasks.image.augmentation.conflicts import STYLE_VIEWS
 from invdiff.tasks.image.augmentation.request import Request
+from invdiff.tasks.image.augmentation.restyling import best_restyler
+from invdiff.tasks.image.augmentation.survey import Survey
 from invdiff.tasks.image.augmentation.translation import translate
 from invdiff.tasks.image.picture_run import PictureRun
 from invdiff.tasks.image.pixels import is_blank, to_pictures, write_captioned
 from invdiff.tasks.prompted.run import check_sample_count
 
-Method = Literal["sample", "a2"]
+Method = Literal["sample", "a2", "restyle"]
+Batches = Iterable[tuple[Tensor, Tensor]]
+A2_OPTIONS = {"steps", "iterations", "vgg"}
+# Restyling has measured best wherever most of its images convince the judge of style.
+CONVINCING = 0.5
+WORTH_WRITING = 0.1
+
+
+class NoStyleToChange(InvdiffError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -30,17 +41,38 @@ class Augmentation:
     """The images written. A safety checker can make them fewer than were asked for."""
 
 
-def choose(run: PictureRun[Any], request: Request) -> Method:
+def has_pixels(run: PictureRun[Any]) -> bool:
+    return not isinstance(run.sampler.base, Pretrained) or run.sampler.base.vae is None
+
+
+def check_method(run: PictureRun[Any], request: Request) -> None:
     if request.method == "sample" and not run.has_guide:
         raise InvdiffError(f"{run.path} holds no guide, so its samples would repeat the bias. Use --method a2.")
-    if request.method != "auto":
-        return request.method
-    # A² has measured better wherever it applies, but it moves only colour and texture.
-    in_style = all(factor.source.startswith(STYLE_VIEWS) for factor in run.factors)
-    return "sample" if run.has_guide and run.manifest.guide.shares and not in_style else "a2"
+    if request.method == "restyle" and not has_pixels(run):
+        raise InvdiffError("The restyle method changes pixels, and this run holds latents. Use --method a2.")
+    if request.method not in ("auto", "a2") and (unused := request.model_fields_set & A2_OPTIONS):
+        raise InvdiffError(f"{min(unused)} is an option of the a2 method. Use --method a2, or leave it out.")
 
 
-def captioned(run: PictureRun[Any], batches: Iterable[tuple[Tensor, Tensor]]) -> Iterator[tuple[Image.Image, str]]:
+def choose(survey: Survey, request: Request) -> tuple[Method, Batches]:
+    run, method = survey.run, "a2" if request.model_fields_set & A2_OPTIONS else request.method
+    if method == "restyle" or (method == "auto" and has_pixels(run) and survey.shortcut_is_style()):
+        restyler, success = best_restyler(survey)
+        if success >= (CONVINCING if method == "auto" else WORTH_WRITING):
+            return "restyle", restyler.batches(request.num)
+        if method == "restyle":
+            raise NoStyleToChange(
+                "Neither colours nor grain move these images between environments. Use --method auto."
+            )
+    # A² moves only colour and texture.
+    if method == "sample" or (
+        method == "auto" and run.has_guide and run.manifest.guide.shares and not survey.found_by_style
+    ):
+        return "sample", sample_shortfalls(run.sampler, survey.data.prompts, run.factors, request.num, request.seed)
+    return "a2", translate(survey, Vgg16(request.vgg), request)
+
+
+def captioned(run: PictureRun[Any], batches: Batches) -> Iterator[tuple[Image.Image, str]]:
     screened = getattr(run.sampler.base, "has_safety_checker", False)
     for samples, prompts in batches:
         images = run.shown(samples)
@@ -52,17 +84,11 @@ def augment(run: PictureRun[Any], num: int, out: StrPath, data: StrPath | None =
     """`data` is where the run's images are, if they have moved."""
     request = Request.parse({"num": num, **options})
     check_sample_count(request.num, 1)
-    method, path, settings = choose(run, request), Path(out).expanduser(), run.manifest.settings
+    check_method(run, request)
+    path, settings = Path(out).expanduser(), run.manifest.settings
     if (images := data or settings.data) and path.resolve().is_relative_to(Path(images).expanduser().resolve()):
         raise InvdiffError(f"{path} would lie among the training images. Give an --out outside them.")
-    if method == "sample" and (unused := request.model_fields_set & {"steps", "iterations", "vgg"}):
-        raise InvdiffError(f"{min(unused)} is an option of the a2 method. Add --method a2, or leave it out.")
-    with run.writing(out, "augment", method, request) as scratch:
-        if method == "sample":
-            prompts = run.examples(data=data).data.prompts
-            batches = sample_shortfalls(run.sampler, prompts, run.factors, request.num, request.seed)
-        else:
-            vgg = Vgg16(request.vgg)
-            batches = translate(run, run.examples(data=data).data, vgg, request)
+    with run.writing(out, "augment", request, sorted(request.model_fields_set & A2_OPTIONS)) as scratch:
+        method, batches = choose(Survey(run, run.examples(data=data).data, request.seed), request)
         count = write_captioned(scratch, captioned(run, batches))
     return Augmentation(path, method, count)

@@ -1,0 +1,85 @@
+"""What a run's images hold and lack: the start of both methods that change real images."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from invdiff.data import Dataset, combine, cross_table, hold_out
+from invdiff.environments import labels_of
+from invdiff.errors import InvdiffError
+from invdiff.hardware import seeded
+from invdiff.journal import note
+from invdiff.tasks.image.augmentation.conflicts import Conflicts, find_conflicts
+from invdiff.tasks.image.augmentation.quotas import fill
+from invdiff.tasks.image.augmentation.styles import STYLE_VIEWS, learn_styles, styles_of
+from invdiff.tasks.image.picture_run import PictureRun
+from invdiff.tasks.prompted.fitting import kept_prompts
+
+# Colour often hints at a place or an object. To be the shortcut itself, it must tell nearly every image's environment.
+TOLD_BY_STYLE = 0.95
+# Adapting on fewer images would let a generator learn them by heart.
+FEWEST_SOURCES = 64
+
+
+@dataclass(frozen=True)
+class Survey:
+    run: PictureRun[Any]
+    data: Dataset
+    seed: int
+
+    @cached_property
+    def styles(self) -> Tensor:
+        note(self.data.samples, self.data.prompts)
+        return styles_of(self.data.samples)
+
+    @cached_property
+    def known(self) -> Tensor | None:
+        """The run's environments [N], if it has any."""
+        return combine(labels_of(self.run.factors, len(self.data))) if self.run.factors else None
+
+    @cached_property
+    def conflicts(self) -> Conflicts:
+        named = self.run.manifest.settings.environment_column is not None
+        if self.data.prompt_count < 2 and not named:
+            raise InvdiffError("With one prompt, a2 and restyle need a run that was fitted with --environments COLUMN.")
+        note(self.known)
+        with seeded(self.seed):
+            return find_conflicts(self.styles, self.data.prompts, self.known, binding=named)
+
+    @property
+    def found_by_style(self) -> bool:
+        return all(factor.source.startswith(STYLE_VIEWS) for factor in self.run.factors)
+
+    def shortcut_is_style(self) -> bool:
+        """Whether colour and texture tell the run's environments apart, whichever view found them."""
+        known = self.known
+        if known is None or self.found_by_style:
+            return True
+        held = hold_out(known, self.seed, share=0.5)
+        note(known)
+        with seeded(self.seed):
+            logits = learn_styles(self.styles[~held], known[~held], F.cross_entropy, "Describing the environments")
+        right = (logits(self.styles[held]).argmax(1) == known[held]).float()
+        return float((known[held].bincount(right) / known[held].bincount()).nanmean()) >= TOLD_BY_STYLE
+
+    def plan(self, num: int, exemplars: Tensor | slice, uses: int) -> tuple[Tensor, Tensor]:
+        """For each of `num` new images, the row of the aligned image that it comes from, and its environment.
+
+        Only environments with a row among `exemplars` are filled. A source serves about `uses` times, or more if few.
+        """
+        prompts, conflicts = self.data.prompts, self.conflicts
+        kept = torch.tensor(kept_prompts(self.run.manifest.settings.keep, self.run.prompts)).long()
+        free = torch.ones(self.data.prompt_count).index_fill(0, kept, 0)
+        shown = conflicts.environments[exemplars].bincount(minlength=conflicts.environment_count) > 0
+        rows, environments = [], []
+        for label, quota in enumerate(fill(cross_table(prompts, conflicts.environments), free[:, None] * shown, num)):
+            pool = (conflicts.aligned & (prompts == label)).nonzero()[:, 0]
+            total = int(quota.sum())
+            pool = pool[torch.randperm(len(pool))[: max(int(quota.max()), -(-total // uses), FEWEST_SOURCES)]]
+            rows.append(pool[torch.arange(total) % len(pool)])
+            environments.append(torch.arange(len(quota)).repeat_interleave(quota))
+        return torch.cat(rows), torch.cat(environments)

@@ -1,0 +1,78 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from invdiff import InvdiffError
+from invdiff.data import Dataset
+from invdiff.environments import Factor
+from invdiff.hardware import seeded
+from invdiff.tasks.image.augmentation.request import Request
+from invdiff.tasks.image.augmentation.restyling import draw_members, grain_is_faint, toned
+from invdiff.tasks.image.augmentation.survey import Survey
+from invdiff.tasks.image.augmentation.writing import choose
+
+
+def survey_of(images, labels, environments):
+    settings = SimpleNamespace(environment_column="given", keep=[])
+    run = SimpleNamespace(
+        factors=[Factor.from_labels("given", environments)],
+        manifest=SimpleNamespace(settings=settings),
+        prompts=["0", "1"],
+        sampler=SimpleNamespace(base=None),
+        has_guide=False,
+    )
+    return Survey(run, Dataset(images, labels, labels), seed=0)
+
+
+def slopes(count=400):
+    """Smooth pictures that brighten downwards in one class and upwards in the other, and 95% aligned environments."""
+    labels = torch.arange(count) % 2
+    ramp = torch.linspace(-0.5, 0.5, 32)[:, None] * (1 - 2 * labels[:, None, None, None])
+    images = ramp + 0.1 * F.interpolate(torch.randn(count, 3, 4, 4), 32, mode="bicubic")
+    return images, labels, labels ^ (torch.rand(count) > 0.95)
+
+
+def test_grain_moves_and_the_picture_stays():
+    with seeded(0):
+        images, labels, noisy = slopes()
+        images += 0.1 * noisy[:, None, None, None] * torch.randn_like(images)
+    method, batches = choose(survey_of(images, labels, noisy), Request(num=100))
+    made, classes = map(torch.cat, zip(*batches, strict=True))
+    assert (method, len(made)) == ("restyle", 100)
+    assert torch.equal(made[:, :, :16].mean((1, 2, 3)) > made[:, :, 16:].mean((1, 2, 3)), classes == 1)
+    assert torch.equal(made.diff(dim=3).std((1, 2, 3)) > 0.08, classes == 0)
+
+
+def test_a_shortcut_that_restyling_cannot_move_is_refused():
+    with seeded(0):
+        images, labels, striped = slopes()
+    # Stripes one way or the other, so coarse that they are part of the picture.
+    stripes = 0.5 * (torch.arange(32) / 2).sin()
+    images += torch.where(striped.bool()[:, None, None, None], stripes, stripes[:, None])
+    with pytest.raises(InvdiffError, match="Neither colours nor grain"):
+        choose(survey_of(images, labels, striped), Request(num=100, method="restyle"))
+
+
+def test_grain_that_draws_the_shapes_is_not_borrowed(digits):
+    with seeded(0):
+        assert grain_is_faint(slopes()[0])
+    assert not grain_is_faint(digits[0][::50] * 2 - 1)
+
+
+def test_toning_takes_brightness_and_contrast_and_keeps_hues():
+    with seeded(0):
+        images, donors = torch.randn(4, 3, 8, 8), torch.randn(4, 3, 8, 8) * 2 + 1
+    made = toned(images, donors)
+    torch.testing.assert_close(made.mean((1, 2, 3)), donors.mean((1, 2, 3)))
+    torch.testing.assert_close(made.std((1, 2, 3)), donors.std((1, 2, 3)), rtol=0.03, atol=0)
+    assert torch.equal(made.argsort(1), images.argsort(1))
+
+
+def test_donors_are_drawn_evenly_from_the_wanted_environment():
+    environments, wanted = torch.tensor([2, 0, 2, 3, 0, 2]), torch.tensor([0, 2, 3]).repeat(3000)
+    with seeded(0):
+        rows = draw_members(environments, wanted)
+    assert torch.equal(environments[rows], wanted)
+    assert rows.bincount().tolist() == pytest.approx([1000, 1500, 1000, 3000, 1500, 1000], rel=0.1)
