@@ -91,7 +91,8 @@ def images(scratch):
         require_guide(run := compare("fit", size, out=folder / "fit", **options))
         compare("sample", f"{num:,} samples", run, folder / "samples", num=num // 2)
         compare("evaluate", f"{size}, {num:,} samples", run, num=num // 2)
-        compare("augment", f"{size}, {num:,} samples", run, folder / "augmented", num=num, method="sample")
+        for way in ("restyle", "sample", "a2"):
+            compare("augment", f"{size}, {num:,} by `{way}`", run, folder / way, num=num, method=way)
 
 
 def series(scratch):

@@ -19,13 +19,19 @@ def _rows_at_once(rows: Tensor) -> int:
 
 
 def bias_scores(prompts: Tensor, values: Tensor, count: int, wanted: Sequence[float] | None = None) -> Tensor:
-    """For each prompt that occurs, the mean |freq(i) − freq(j)| over pairs of `count` values, times count / 2.
+    """For each prompt that occurs, the mean |freq(i) − freq(j)| over pairs of `count` values, over its largest.
 
-    The factor makes 1 the worst score for any count. An even mix scores 0 or, given `wanted`, that mix does.
+    So 1 is the worst score, and an even mix scores 0 or, given `wanted`, that mix does.
     """
+
+    def unevenness(frequencies: Tensor) -> Tensor:
+        excess = frequencies - torch.tensor(wanted or 0)
+        return (excess[:, :, None] - excess[:, None]).abs().sum((1, 2))
+
+    # The worst is to show only the least wanted value.
+    worst = unevenness(torch.eye(count)[[wanted.index(min(wanted)) if wanted else 0]])
     table = cross_table(prompts.unique(return_inverse=True)[1], values, count)
-    frequencies = F.normalize(table.float(), p=1, dim=1) - torch.tensor(wanted or 0)
-    return (frequencies[:, :, None] - frequencies[:, None]).abs().sum((1, 2)) / (2 * max(1, count - 1))
+    return unevenness(F.normalize(table.float(), p=1, dim=1)) / worst.clamp(min=1)
 
 
 def bias_floor(samples: int, count: int) -> float:

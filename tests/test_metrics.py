@@ -28,6 +28,14 @@ def test_bias_is_the_papers_score_times_half_the_count(counts):
     assert 0 <= score <= 1 + 1e-6
 
 
+@given(st.lists(st.integers(1, 20), min_size=2, max_size=6))
+def test_against_wanted_shares_the_score_still_runs_from_0_to_1(counts):
+    wanted, each = [one / sum(counts) for one in counts], torch.arange(len(counts))
+    values = each.repeat_interleave(torch.tensor(counts))
+    assert float(bias_scores(torch.zeros_like(values), values, len(counts), wanted)) == pytest.approx(0, abs=1e-6)
+    assert float(bias_scores(each, each, len(counts), wanted).max()) == pytest.approx(1)
+
+
 @pytest.mark.parametrize(("samples", "count"), [(1, 2), (32, 2), (128, 2), (7, 3), (500, 10)])
 def test_the_floor_matches_simulation(samples, count):
     values = torch.randint(count, (4000 * samples,), generator=torch.Generator().manual_seed(0))
