@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from invdiff import InvdiffError
+from invdiff.backbones.mini import untrained
 from invdiff.data import Dataset
 from invdiff.environments import Factor
 from invdiff.hardware import seeded
@@ -14,16 +15,30 @@ from invdiff.tasks.image.augmentation.survey import Survey
 from invdiff.tasks.image.augmentation.writing import choose
 
 
-def survey_of(images, labels, environments):
-    settings = SimpleNamespace(environment_column="given", keep=[])
+def survey_of(images, labels, environments=None, shares=None):
+    named = environments is not None
+    settings = SimpleNamespace(environment_column="given" if named else None, keep=[], shares=shares)
     run = SimpleNamespace(
-        factors=[Factor.from_labels("given", environments)],
+        factors=[Factor.from_labels("given", environments)] if named else [],
         manifest=SimpleNamespace(settings=settings),
         prompts=["0", "1"],
-        sampler=SimpleNamespace(base=None),
+        sampler=SimpleNamespace(base=untrained(images.shape[-1], 2, seed=0)),
         has_guide=False,
     )
     return Survey(run, Dataset(images, labels, labels), seed=0)
+
+
+def restyled(survey, **options):
+    method, batches = choose(survey, Request(num=100, **options))
+    assert method == "restyle"
+    return map(torch.cat, zip(*batches, strict=True))
+
+
+def leaves(count=300):
+    """Red in one class and green in the other, with no shape, and whether each is in the light."""
+    labels = torch.arange(count) % 2
+    images = 0.5 * torch.eye(3)[labels, :, None, None] + 0.05 * torch.randn(count, 3, 8, 8)
+    return images - 0.2, labels, labels ^ (torch.rand(count) > 0.9)
 
 
 def slopes(count=400):
@@ -38,9 +53,8 @@ def test_grain_moves_and_the_picture_stays():
     with seeded(0):
         images, labels, noisy = slopes()
         images += 0.1 * noisy[:, None, None, None] * torch.randn_like(images)
-    method, batches = choose(survey_of(images, labels, noisy), Request(num=100))
-    made, classes = map(torch.cat, zip(*batches, strict=True))
-    assert (method, len(made)) == ("restyle", 100)
+    made, classes = restyled(survey_of(images, labels, noisy))
+    assert len(made) == 100
     assert torch.equal(made[:, :, :16].mean((1, 2, 3)) > made[:, :, 16:].mean((1, 2, 3)), classes == 1)
     assert torch.equal(made.diff(dim=3).std((1, 2, 3)) > 0.08, classes == 0)
 
@@ -53,6 +67,36 @@ def test_a_shortcut_that_restyling_cannot_move_is_refused():
     images += torch.where(striped.bool()[:, None, None, None], stripes, stripes[:, None])
     with pytest.raises(InvdiffError, match="Neither colours nor grain"):
         choose(survey_of(images, labels, striped), Request(num=100, method="restyle"))
+
+
+@pytest.mark.parametrize(("shares", "bright"), [(None, 0.5), ({"0": 1, "1": 0}, 0)])
+def test_a_colour_that_shows_the_class_stays(shares, bright):
+    with seeded(0):
+        images, labels, lit = leaves()
+    made, classes = restyled(survey_of(images + 0.6 * lit[:, None, None, None] - 0.3, labels, lit, shares))
+    assert torch.equal(made.mean((2, 3)).argmax(1), classes)
+    assert (made.mean((1, 2, 3)) > 0).float().mean() == pytest.approx(bright, abs=0.05)
+
+
+def test_colour_is_not_taken_for_a_shortcut_where_nothing_else_shows_the_class():
+    with seeded(0), pytest.raises(InvdiffError, match="could make the labels false"):
+        choose(survey_of(*leaves()[:2]), Request(num=100))
+
+
+def test_grain_that_shows_the_class_is_not_swapped():
+    with seeded(0):
+        _, labels, noisy = slopes()
+        images = 0.4 * F.interpolate(torch.randn(400, 1, 3, 3), 16, mode="bicubic")
+        images += 0.05 * noisy[:, None, None, None] * torch.randn_like(images)
+    images[:, 0, 7, 7:9] += labels[:, None] * torch.tensor([0.6, -0.6])
+    with pytest.raises(InvdiffError, match="labels intact"):
+        restyled(survey_of(images.expand(-1, 3, -1, -1), labels, noisy), method="restyle")
+
+
+def test_one_environment_is_refused():
+    images, labels, _ = leaves()
+    with pytest.raises(InvdiffError, match="only one environment"):
+        choose(survey_of(images, 0 * labels), Request(num=100))
 
 
 def test_grain_that_draws_the_shapes_is_not_borrowed(digits):

@@ -9,7 +9,7 @@ import invdiff
 from benchmarks.classifiers.sets import Split
 from invdiff.tasks.image.augmentation.request import Request
 from invdiff.tasks.image.augmentation.survey import Survey
-from invdiff.tasks.image.augmentation.writing import NoStyleToChange, choose
+from invdiff.tasks.image.augmentation.writing import CannotRestyle, choose
 from invdiff.tasks.image.layouts import list_images
 from invdiff.tasks.image.pixels import read_images, to_pictures, write_image_folder
 
@@ -39,14 +39,14 @@ def default_method(folder, seed):
 
 
 def augmented(training, method, generator, folder, seed):
-    """None if there is no guide to sample, or no style to change."""
+    """None if there is no guide to sample, or the images cannot be restyled."""
     run, out = fitted(training, generator.settings, folder, seed), folder / method
     if method == "sample" and not run.has_guide:
         return None
     if not (out / "metadata.csv").exists():
         try:
             run.augment(round(generator.share * len(training.labels)), out=out, method=method, seed=seed)
-        except NoStyleToChange:
+        except CannotRestyle:
             return None
     listing, known = list_images(out), {training.name_of(label): label for label in training.labels.unique().tolist()}
     images = read_images(listing.paths, training.images.shape[-1])

@@ -11,6 +11,8 @@ from invdiff.backbones.pictures import FAINTEST, IMAGES_FOR_COLOUR_STATISTICS, f
 from invdiff.denoiser import Translator
 from invdiff.hardware import seeded
 from invdiff.progress import track
+from invdiff.rebalancing import even_weights
+from invdiff.tasks.image.augmentation.safeguards import loses_labels
 from invdiff.tasks.image.augmentation.styles import learn_styles, styles_of
 from invdiff.tasks.image.augmentation.survey import Survey
 from invdiff.tasks.image.pixels import PIXELS_AT_ONCE, as_saved
@@ -88,7 +90,9 @@ class Restyler:
 def candidates(survey: Survey) -> list[Restyler]:
     """From the mildest change to the boldest."""
     samples, environments = survey.data.samples, survey.conflicts.environments
-    rows = draw_members(environments, environments.unique().repeat(IMAGES_FOR_COLOUR_STATISTICS)).unique()
+    # An environment's classes count alike, or its usual class would lend its own colours to the others.
+    weights = even_weights(environments, survey.data.prompts[:, None])
+    rows = torch.multinomial(weights, IMAGES_FOR_COLOUR_STATISTICS * survey.conflicts.environment_count, True)
     recolour = fit_recolouring(samples[rows], environments[rows])
     changes: list[tuple[Translator | None, bool]] = [(recolour, False)]
     if grain_is_faint(samples[torch.randperm(len(samples))[:TRIED]]):
@@ -96,13 +100,14 @@ def candidates(survey: Survey) -> list[Restyler]:
     return [Restyler(survey, *change) for change in changes]
 
 
-def best_restyler(survey: Survey) -> tuple[Restyler, float]:
-    """Also the share of its images in which a judge of style sees the wanted environment."""
+def best_restyler(survey: Survey, least: float) -> Restyler | None:
+    """None unless a judge of style sees the wanted environment in the share `least` of its images, and labels hold."""
     environments, count = survey.conflicts.environments, survey.conflicts.environment_count
     with seeded(survey.seed):
         judge = learn_styles(survey.styles, environments, F.cross_entropy, "Training a judge of style")
         rows = torch.multinomial(survey.conflicts.aligned.float(), TRIED, replacement=True)
-        wanted = (environments[rows] + torch.randint(1, max(2, count), rows.shape)) % count
+        wanted = (environments[rows] + torch.randint(1, count, rows.shape)) % count
         donors, tried = draw_members(environments, wanted), candidates(survey)
     shares = [float((judge(styles_of(one(rows, donors))).argmax(1) == wanted).float().mean()) for one in tried]
-    return next(pair for pair in zip(tried, shares, strict=True) if pair[1] >= max(shares) - LEAST_GAIN)
+    best, share = next(pair for pair in zip(tried, shares, strict=True) if pair[1] >= max(shares) - LEAST_GAIN)
+    return None if share < least or loses_labels(survey, best(rows, donors), survey.data.prompts[rows]) else best

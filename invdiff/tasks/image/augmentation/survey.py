@@ -41,18 +41,23 @@ class Survey:
         """The run's environments [N], if it has any."""
         return combine(labels_of(self.run.factors, len(self.data))) if self.run.factors else None
 
+    @property
+    def named(self) -> bool:
+        """Whether those are the user's own labels."""
+        return self.run.manifest.settings.environment_column is not None
+
     @cached_property
     def conflicts(self) -> Conflicts:
-        named = self.run.manifest.settings.environment_column is not None
-        if self.data.prompt_count < 2 and not named:
-            raise InvdiffError("With one prompt, a2 and restyle need a run that was fitted with --environments COLUMN.")
         note(self.known)
         with seeded(self.seed):
-            return find_conflicts(self.styles, self.data.prompts, self.known, binding=named)
+            found = find_conflicts(self.styles, self.data.prompts, self.known, binding=self.named)
+        if len(found.environments.unique()) < 2:
+            raise InvdiffError("The images show only one environment. Fit a run with --environments COLUMN.")
+        return found
 
     @property
     def found_by_style(self) -> bool:
-        return all(factor.source.startswith(STYLE_VIEWS) for factor in self.run.factors)
+        return not self.named and all(factor.source.startswith(STYLE_VIEWS) for factor in self.run.factors)
 
     def shortcut_is_style(self) -> bool:
         """Whether colour and texture tell the run's environments apart, whichever view found them."""
@@ -72,11 +77,16 @@ class Survey:
         Only environments with a row among `exemplars` are filled. A source serves about `uses` times, or more if few.
         """
         prompts, conflicts = self.data.prompts, self.conflicts
-        kept = torch.tensor(kept_prompts(self.run.manifest.settings.keep, self.run.prompts)).long()
+        settings = self.run.manifest.settings
+        kept = torch.tensor(kept_prompts(settings.keep, self.run.prompts)).long()
         free = torch.ones(self.data.prompt_count).index_fill(0, kept, 0)
         shown = conflicts.environments[exemplars].bincount(minlength=conflicts.environment_count) > 0
+        shares = torch.tensor([settings.shares[name] for name in self.run.factors[0].names] if settings.shares else 1)
+        if not (shown * shares).any():
+            raise InvdiffError("No conflict sample shows an environment that --shares asks for. Use --method sample.")
+        quotas = fill(cross_table(prompts, conflicts.environments), free[:, None] * shown * shares, num)
         rows, environments = [], []
-        for label, quota in enumerate(fill(cross_table(prompts, conflicts.environments), free[:, None] * shown, num)):
+        for label, quota in enumerate(quotas):
             pool = (conflicts.aligned & (prompts == label)).nonzero()[:, 0]
             total = int(quota.sum())
             pool = pool[torch.randperm(len(pool))[: max(int(quota.max()), -(-total // uses), FEWEST_SOURCES)]]

@@ -1,5 +1,6 @@
 """`invdiff augment`: choose a method, and write what it makes as an image folder."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +16,14 @@ from invdiff.run_folder import StrPath
 from invdiff.tasks.image.augmentation.balanced import sample_shortfalls
 from invdiff.tasks.image.augmentation.request import Request
 from invdiff.tasks.image.augmentation.restyling import best_restyler
+from invdiff.tasks.image.augmentation.safeguards import shapes_show_class
 from invdiff.tasks.image.augmentation.survey import Survey
 from invdiff.tasks.image.augmentation.translation import translate
 from invdiff.tasks.image.picture_run import PictureRun
 from invdiff.tasks.image.pixels import is_blank, to_pictures, write_captioned
 from invdiff.tasks.prompted.run import check_sample_count
+
+log = logging.getLogger(__name__)
 
 Method = Literal["sample", "a2", "restyle"]
 Batches = Iterable[tuple[Tensor, Tensor]]
@@ -29,7 +33,7 @@ CONVINCING = 0.5
 WORTH_WRITING = 0.1
 
 
-class NoStyleToChange(InvdiffError):
+class CannotRestyle(InvdiffError):
     pass
 
 
@@ -49,20 +53,32 @@ def check_method(run: PictureRun[Any], request: Request) -> None:
     if request.method == "sample" and not run.has_guide:
         raise InvdiffError(f"{run.path} holds no guide, so its samples would repeat the bias. Use --method a2.")
     if request.method == "restyle" and not has_pixels(run):
-        raise InvdiffError("The restyle method changes pixels, and this run holds latents. Use --method a2.")
+        raise CannotRestyle("The restyle method changes pixels, and this run holds latents. Use --method a2.")
     if request.method not in ("auto", "a2") and (unused := request.model_fields_set & A2_OPTIONS):
         raise InvdiffError(f"{min(unused)} is an option of the a2 method. Use --method a2, or leave it out.")
 
 
+def check_assumption(survey: Survey) -> None:
+    """With no shortcut found, the colours and textures that go with each class are taken for one."""
+    if survey.data.prompt_count > 1 and not shapes_show_class(survey):
+        raise InvdiffError(
+            "The run found no shortcut, and shapes do not tell its classes apart, so new colours or textures could "
+            "make the labels false. If you know that they are a shortcut, pass --method a2 or --method restyle."
+        )
+    log.warning("The run found no shortcut. Colour and texture are taken for one, so check that the labels hold.")
+
+
 def choose(survey: Survey, request: Request) -> tuple[Method, Batches]:
     run, method = survey.run, "a2" if request.model_fields_set & A2_OPTIONS else request.method
+    if method == "auto" and not run.factors:
+        check_assumption(survey)
     if method == "restyle" or (method == "auto" and has_pixels(run) and survey.shortcut_is_style()):
-        restyler, success = best_restyler(survey)
-        if success >= (CONVINCING if method == "auto" else WORTH_WRITING):
+        if restyler := best_restyler(survey, CONVINCING if method == "auto" else WORTH_WRITING):
             return "restyle", restyler.batches(request.num)
         if method == "restyle":
-            raise NoStyleToChange(
-                "Neither colours nor grain move these images between environments. Use --method auto."
+            raise CannotRestyle(
+                "Neither colours nor grain move these images between environments with their labels intact. "
+                "Use --method auto."
             )
     # A² moves only colour and texture.
     if method == "sample" or (
