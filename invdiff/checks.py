@@ -46,6 +46,8 @@ def harm(before: Trial, after: Trial, judge: Classifier, held: Dataset, labels: 
     # The judge learnt from biased data too. Real samples show how much of a fall is the judge's own.
     expected = before.fidelity * min(1.0, evenly / max(float(recognised.mean()), 1e-6))
     noise = 2 * (after.fidelity * (1 - after.fidelity) / len(after.prompts)) ** 0.5
-    if after.fidelity < expected - FIDELITY_TOLERANCE - noise - (1 - evenly) / 2:
+    # However poor the judge, it can only mistake the samples that changed environment.
+    unearned = before.fidelity - after.fidelity > before.imbalance - after.imbalance + noise
+    if unearned or after.fidelity < expected - FIDELITY_TOLERANCE - noise - (1 - evenly) / 2:
         return f"fewer of its samples matched their prompt ({before.fidelity:.0%} before, {after.fidelity:.0%} after)"
     return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from invdiff.hardware import seed_for
 from invdiff.storage import take
 
 
@@ -50,7 +51,7 @@ class Dataset:
 
 def hold_out(prompts: Tensor, seed: int, share: float = 0.1) -> Tensor:
     """Mark `share` of each prompt's rows, rounded down, as held out: [N] of bool."""
-    order = torch.randperm(len(prompts), generator=torch.Generator().manual_seed(seed))
+    order = torch.randperm(len(prompts), generator=torch.Generator().manual_seed(seed_for("holding out", seed)))
     held = torch.zeros(len(prompts), dtype=torch.bool)
     for prompt in prompts.unique():
         rows = order[prompts[order] == prompt]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from zlib import crc32
 
 import torch
 from torch import Tensor
@@ -32,6 +33,11 @@ def set_random_state(state: Mapping[str, Tensor]) -> None:
     torch.set_rng_state(state["random.cpu"])
     if best_device().type != "cpu" and (saved := state.get(f"random.{best_device().type}")) is not None:
         torch.get_device_module().set_rng_state(saved)
+
+
+def seed_for(purpose: str, seed: int) -> int:
+    """A seed of one's own. Data that was shuffled or planted under the user's seed would follow the same numbers."""
+    return crc32(f"{purpose} {seed}".encode())
 
 
 @contextmanager

@@ -1,15 +1,20 @@
 """The whole method on a Gaussian mixture, whose debiased answer is known."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 from sklearn.metrics import adjusted_rand_score
 
-from invdiff.data import Dataset
+from invdiff.calibration import Trial
+from invdiff.checks import harm
+from invdiff.data import Dataset, hold_out
 from invdiff.environments import Environments, Factor, find_environments
 from invdiff.errors import InvdiffError
 from invdiff.evaluation import before_and_after, evaluate
+from invdiff.guidance import GuideConfig
+from invdiff.hardware import seeded
 from invdiff.method import base_sampler, debias
 from invdiff.settings import Settings
 from tests.toy import SPREAD, Mixture, mixture_data
@@ -161,3 +166,28 @@ def test_supplied_environments_count_on_little_data():
     styles = prompts ^ (torch.arange(40) % 4 == 0)
     data = Dataset(torch.zeros(40, 2), prompts, prompts)
     assert find_environments(Mixture(0.75), data, Settings(), Factor.from_labels("style", styles)).objection is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exceptions_planted_under_the_same_seed_are_not_all_held_out(seed):
+    with seeded(seed):
+        exceptions = torch.randperm(10_000)[:500]
+    assert hold_out(torch.arange(10_000) % 10, seed)[exceptions].float().mean() == pytest.approx(0.1, abs=0.04)
+
+
+def test_a_poor_judge_does_not_excuse_a_guide_that_barely_helps():
+    prompts, config = torch.arange(2000) % 2, GuideConfig(size=None, delta=1, shares=[[[0.5, 0.5]] * 2])
+    # It reads the prompt from the environment, so it gets every held-out exception wrong.
+    judge = SimpleNamespace(features=lambda samples: samples, label=lambda features: features)
+    environments = (prompts ^ (torch.arange(2000) < 100))[:, None]
+
+    def verdict(moved, spoilt):
+        seen = [prompts ^ (torch.arange(2000) < 2000 * share) for share in (moved + spoilt, moved)]
+        before, after = (
+            Trial(prompts, prompts, prompts[:, None], config),
+            Trial(prompts, seen[0], seen[1][:, None], config),
+        )
+        return harm(before, after, judge, Dataset(environments, prompts, prompts), environments)
+
+    assert verdict(moved=0.5, spoilt=0) is None
+    assert "fewer of its samples matched" in verdict(moved=0.02, spoilt=0.1)

@@ -8,7 +8,7 @@ from invdiff.environments.regimes import find_regimes
 from invdiff.environments.result import Environments, Factor, labels_of
 from invdiff.environments.soft import soft_factor
 from invdiff.errors import InvdiffError
-from invdiff.hardware import seeded
+from invdiff.hardware import seed_for, seeded
 from invdiff.settings import Settings
 
 __all__ = ["Environments", "Factor", "find_environments", "labels_of"]
@@ -31,7 +31,7 @@ def find_environments(
         return Environments((supplied,))
     if settings.environment_column:
         raise InvdiffError(f"No labels were given for the environments '{settings.environment_column}'.")
-    with seeded(settings.seed):
+    with seeded(seed_for("grouping", settings.seed)):
         if settings.recipe == "auto" and continuous:
             return Environments((find_regimes(denoiser, data, settings.environment_count),))
         if settings.recipe == "auto":
