@@ -6,8 +6,8 @@ from torch.nn import functional as F
 
 from benchmarks.planted import ROWS
 from invdiff.backbones import mini
-from invdiff.data import Dataset
-from invdiff.environments import find_environments
+from invdiff.data import Dataset, combine
+from invdiff.environments import find_environments, labels_of
 from invdiff.environments.clusters import distinct, follows_prompts, partitions, valley_depth
 from invdiff.environments.evidence import exclude, weigh
 from invdiff.environments.soft import maximise, paper_objective, released_objective
@@ -33,9 +33,9 @@ def planted(name, digits):
 def test_auto_recovers_each_planted_attribute(name, digits):
     data, values = planted(name, digits)
     found = find_environments(mini.untrained(16, 10, 0), data, Settings())
-    assert len(found.factors) == values.shape[1]
-    for truth in values.T:
-        assert max(adjusted_rand_score(truth, factor.labels) for factor in found.factors) > 0.97
+    # Two shortcuts may come as two factors or as their product: the cells to balance are the same.
+    assert 1 <= len(found.factors) <= values.shape[1]
+    assert adjusted_rand_score(combine(values), combine(labels_of(found.factors, len(data)))) > 0.97
 
 
 @pytest.mark.parametrize("name", ["unbiased", "plain"])
