@@ -114,6 +114,14 @@ def test_classes_that_share_an_environment_take_the_runs(digits):
     assert (grounds != (labels >= 5))[conflicts.rows].float().mean() > 0.8
 
 
+def test_a_classifier_that_has_learnt_the_content_gives_way_to_the_run():
+    with seeded(0):
+        labels = torch.arange(4000) % 2
+        grounds = labels ^ (torch.rand(4000) > 0.9)
+        styles = torch.column_stack([labels + 0.2 * torch.randn(4000), grounds])
+        assert torch.equal(find_conflicts(styles, labels, known=grounds).environments, grounds)
+
+
 def test_projection_improves_on_the_inversion(fitted):
     base, data, vgg = fitted.sampler.base, fitted.examples().data[:16], Vgg16()
 

@@ -39,7 +39,7 @@ def find_conflicts(styles: Tensor, classes: Tensor, known: Tensor | None = None,
     """A sample's environment is the class that its style points to.
 
     The run's `known` environments [N] replace those if they are `binding`, if several classes share each of them, or if
-    the classifier gets most of its hardest samples right: then it has learnt the content, and not the shortcut.
+    the classifier gets most of their exceptions right: then it has learnt the content, and not the shortcut.
     """
     logits = learn_styles(styles, classes, generalised_cross_entropy, "Looking for conflict samples")(styles)
     losses = F.cross_entropy(logits, classes, reduction="none")
@@ -47,6 +47,5 @@ def find_conflicts(styles: Tensor, classes: Tensor, known: Tensor | None = None,
     if known is None:
         return found
     shared = 2 * len(known.unique()) <= logits.shape[1]
-    if binding or shared or found.aligned[found.rows].float().mean() > 0.5:
-        return pick_conflicts(losses, classes, known)
-    return found
+    given = pick_conflicts(losses, classes, known)
+    return given if binding or shared or found.aligned[~given.aligned].float().mean() > 0.5 else found
