@@ -35,9 +35,9 @@ def set_random_state(state: Mapping[str, Tensor]) -> None:
         torch.get_device_module().set_rng_state(saved)
 
 
-def seed_for(purpose: str, seed: int) -> int:
-    """A seed of one's own. Data that was shuffled or planted under the user's seed would follow the same numbers."""
-    return crc32(f"{purpose} {seed}".encode())
+def seed_for(*parts: str | int) -> int:
+    """A seed for one purpose or batch. Under the user's seed itself, it would follow their own shuffles."""
+    return crc32(" ".join(map(str, parts)).encode())
 
 
 @contextmanager

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
-from zlib import crc32
 
 import torch
 from torch import Tensor
@@ -12,7 +11,7 @@ from torch import Tensor
 from invdiff.denoiser import Denoiser
 from invdiff.errors import InvdiffError
 from invdiff.guidance import Guidance
-from invdiff.hardware import seeded
+from invdiff.hardware import seed_for, seeded
 from invdiff.journal import note, remembered
 from invdiff.processes import one_each, rounds
 from invdiff.progress import track
@@ -76,7 +75,7 @@ class Sampler:
         def batch(start: int) -> Tensor:
             rows = slice(start, start + size)
             # A seed for each batch makes it the same whichever process draws it, and whenever.
-            with seeded(crc32(f"{seed} {start}".encode()) if start else seed):
+            with seeded(seed_for(seed, start) if start else seed):
                 return self._denoise(self.bank[prompts[rows]].to(device), environments[rows].to(device)).float().cpu()
 
         def together(starts: Sequence[int]) -> Tensor:

@@ -27,8 +27,12 @@ class Conflicts:
         return int(self.environments.max()) + 1
 
 
+def is_aligned(classes: Tensor, environments: Tensor) -> Tensor:
+    return environments == cross_table(classes, environments).argmax(1)[classes]
+
+
 def pick_conflicts(losses: Tensor, classes: Tensor, environments: Tensor) -> Conflicts:
-    aligned = environments == cross_table(classes, environments).argmax(1)[classes]
+    aligned = is_aligned(classes, environments)
     hardest = (losses - aligned * (losses.max() + 1)).argsort(descending=True)
     return Conflicts(
         environments, aligned, torch.cat([hardest[classes[hardest] == one][:PICKED] for one in classes.unique()])

@@ -7,9 +7,10 @@ from torch.nn import functional as F
 
 from invdiff.batches import in_batches
 from invdiff.classifier import train_classifier
-from invdiff.data import cross_table, hold_out
+from invdiff.data import hold_out
 from invdiff.hardware import seeded
 from invdiff.rebalancing import even_weights
+from invdiff.tasks.image.augmentation.conflicts import is_aligned
 from invdiff.tasks.image.augmentation.styles import learn_styles
 from invdiff.tasks.image.augmentation.survey import Survey
 
@@ -45,7 +46,7 @@ def loses_labels(survey: Survey, images: Tensor, classes: Tensor) -> bool:
     base, data, known = survey.run.sampler.base, survey.data, survey.known
     if known is None:
         return False  # With no shortcut found, most apparent exceptions are aligned images that a classifier mistook.
-    usual = (known == cross_table(data.prompts, known).argmax(1)[data.prompts]).long()
+    usual = is_aligned(data.prompts, known).long()
     held = hold_out(2 * data.prompts + usual, survey.seed, 0.5) & (usual == 0) & ~survey.conflicts.aligned
     if not held.any():
         return False

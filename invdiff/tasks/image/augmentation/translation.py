@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from zlib import crc32
 
 from torch import Tensor
 
@@ -10,7 +9,7 @@ from invdiff.backbones.vgg import Vgg16
 from invdiff.batches import in_batches
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
-from invdiff.hardware import seeded
+from invdiff.hardware import seed_for, seeded
 from invdiff.journal import note, remembered
 from invdiff.progress import track
 from invdiff.storage import collect
@@ -51,6 +50,6 @@ def translate(survey: Survey, vgg: Vgg16, request: Request) -> Iterator[tuple[Te
     for start in track(range(0, num, size), "Translating"):
         chosen = places[start : start + size]
         inputs = latents[chosen], sources.conditions[chosen], environments[start : start + size]
-        with seeded(crc32(f"{seed} {start}".encode())):
+        with seeded(seed_for(seed, start)):
             made = in_batches(adapted, base.device, *inputs, size=size)
         yield made, sources.prompts[chosen]
