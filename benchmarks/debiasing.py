@@ -20,7 +20,7 @@ from benchmarks.tables import markdown
 def methods_for(name):
     if name in ("unbiased", "plain"):
         return ["base", "auto"]
-    if name.startswith("new-"):
+    if name in ("tilt", "side-light"):
         return ["base", "unbiased", "auto"]
     at_high_scale = ["base@7.5", "unbiased@7.5", "auto@7.5"] if name == "backgrounds" else []
     return ["base", "unbiased", "auto", *BASELINES, *at_high_scale]

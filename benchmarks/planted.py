@@ -120,7 +120,6 @@ ROWS = {
     ),
     "unbiased": Row("mnist", (Shortcut(background, ratio(1, 1, 1, 1)),)),
     "plain": Row("mnist", ()),
-    # These two kinds played no part in designing the method or choosing its defaults.
-    "new-tilt": Row("fashion", (Shortcut(tilt, aligned(2, 0.95)),)),
-    "new-lighting": Row("cifar", (Shortcut(side_light, aligned(4, 0.95)),)),
+    "tilt": Row("fashion", (Shortcut(tilt, aligned(2, 0.95)),)),
+    "side-light": Row("cifar", (Shortcut(side_light, aligned(4, 0.95)),)),
 }

@@ -16,7 +16,7 @@ MOST_ROWS = 20
 def table_of(rows: Sequence[Sequence[str]], title: str) -> Table:
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))
     for index, heading in enumerate(rows[0]):
-        table.add_column(heading, justify="right" if index else "left")
+        table.add_column(heading, justify="right" if index and not heading.startswith("Shares") else "left")
     for row in rows[1 : MOST_ROWS + 1]:
         table.add_row(*row)
     if len(rows) > MOST_ROWS + 1:
@@ -39,12 +39,15 @@ def show_run(run: Any, as_json: bool) -> None:
     if as_json:
         metrics = json.loads((run.path / "metrics.json").read_bytes())
         result = {"run": str(run.path), "headline": run.headline(), "findings": run.findings, "evaluation": metrics}
+        result |= {"verdict": run.verdict} if hasattr(run, "verdict") else {}
         typer.echo(json.dumps(result, indent=2))
         return
     # Prompts are the user's text, so nothing in them counts as markup.
     console = Console(markup=False, emoji=False, highlight=False)
-    console.print("", *dict.fromkeys([*run.headline(), *run.findings]), "", sep="\n")
+    console.print("", *dict.fromkeys([*run.headline(), *run.findings]), "", sep="\n", soft_wrap=True)
     for title, rows in run.tables().items():
         console.print(table_of(rows, title))
+    for command in getattr(run, "fixes", ())[:1]:
+        console.print("To balance it:", command, "", sep="\n", soft_wrap=True)
     for label, path in (run.pictures | {"Report": run.path / "report.html"}).items():
         console.print(f"{label + ':':<14}{path}", soft_wrap=True)

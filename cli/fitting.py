@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from .display import show_run
 from .options import (
@@ -36,6 +36,7 @@ def demo(
 
 def fit_or_audit(
     context: typer.Context,
+    folder: Annotated[str | None, Argument(metavar="[FOLDER]", help="The same as --data.")] = None,
     task: Annotated[str | None, Option(metavar="image|timeseries|table")] = None,
     backbone: Annotated[
         str | None,
@@ -55,7 +56,17 @@ def fit_or_audit(
     seed: Seed = None,
     recipe: Annotated[str | None, Option(metavar="auto|paper|released", help="Default: auto.")] = None,
     environments: Annotated[
-        str | None, Option(metavar="auto|COUNT|COLUMN|FILE.csv", help="Infer them (the default), or read them.")
+        list[str] | None,
+        Option(
+            metavar="auto|COUNT|COLUMN|FILE.csv|WORDS",
+            help='Infer them (the default), read them, or name them: "setting=on land|on water". Repeatable.',
+        ),
+    ] = None,
+    encoder: Annotated[
+        str | None, Option(metavar="MODEL|none", help="Images: the CLIP or SigLIP that names things. Default: SigLIP.")
+    ] = None,
+    catalogue: Annotated[
+        str | None, Option(metavar="FILE.toml|none", help="Images: further attributes to look for, or none at all.")
     ] = None,
     keep: Annotated[
         list[str] | None, Option(metavar="PROMPT", help="A prompt whose mix is a fact. Repeatable.")
@@ -122,7 +133,11 @@ def fit_or_audit(
 
     options = (read_config(config, context) if config else {}) | given(context)
     options.pop("config", None)
-    for name in ("task", "backbone"):
+    if options.pop("folder", None):
+        if context.params["data"]:
+            context.fail("Give the data once: as FOLDER, or with --data.")
+        options["data"] = folder
+    for name in () if context.info_name == "audit" else ("task", "backbone"):
         if name not in options:
             context.fail(f"Missing option '--{name}'.")
     command = invdiff.audit if context.info_name == "audit" else invdiff.fit

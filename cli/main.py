@@ -17,7 +17,9 @@ INTERRUPTED = 130
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(fitting.demo)
 app.command("fit", help="Find a model's shortcuts, and train a guide that removes them.")(fitting.fit_or_audit)
-app.command("audit", help="Find and report the environments, and train no guide.")(fitting.fit_or_audit)
+app.command("audit", help="Say what is tied to the prompts in a folder of pictures. It needs no model.")(
+    fitting.fit_or_audit
+)
 app.command()(generating.sample)
 app.command()(generating.forecast)
 app.command()(augmenting.augment)

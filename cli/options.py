@@ -48,7 +48,9 @@ def read_config(path: Path, context: typer.Context) -> dict[str, Any]:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise typer.BadParameter(f"{path} is not a TOML file in UTF-8: {error}.") from None
-    options = [option for option in context.command.params if option.name not in ("config", "json", "overwrite")]
+    options = [
+        option for option in context.command.params if option.name not in ("config", "folder", "json", "overwrite")
+    ]
     names = {str(key).lstrip("-").replace("-", "_"): str(one.name) for one in options for key in (one.name, *one.opts)}
     if unknown := [key for key in values if key.replace("-", "_") not in names]:
         raise typer.BadParameter(f"{path}: '{unknown[0]}' is not a setting.")

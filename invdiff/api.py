@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, overload
 from invdiff.errors import InvdiffError
 from invdiff.processes import on_first
 from invdiff.run_folder import StrPath, read_manifest
-from invdiff.settings import Settings
+from invdiff.settings import Settings, Validated, is_file
 from invdiff.tasks.image.prompt_lists import read_prompts
-from invdiff.tasks.image.settings import ImageSettings, is_pretrained
+from invdiff.tasks.image.settings import AuditSettings, ImageSettings, is_pretrained
 from invdiff.tasks.prompted import plugins
 from invdiff.tasks.table.settings import TableSettings
 from invdiff.tasks.timeseries.settings import NAMED_DATA, SeriesSettings
@@ -70,18 +70,22 @@ def fit(
     return _start("fit", task, backbone, data, out, overwrite, log_with, settings)
 
 
-@_typed_by_task
 def audit(
-    *,
-    task: str,
-    backbone: "plugins.Backbone | StrPath",
     data: Any = None,
+    *,
+    task: str = "image",
+    backbone: "plugins.Backbone | StrPath | None" = None,
     out: StrPath | None = None,
     overwrite: bool = False,
     log_with: str | Sequence[str] = (),
     **settings: Any,
 ) -> Any:
-    """As `fit`, but only find and report the environments."""
+    """Say what is tied to the prompts in the folder of pictures `data`, with no model and no training.
+
+    It returns an `AuditRun`. Given a `backbone`, it is `fit` without the guide, and measures that model too.
+    """
+    if backbone is None and task != "image" and task in BACKBONES:
+        raise InvdiffError(f"An audit of the {task} task needs a --backbone.")
     return _start("audit", task, backbone, data, out, overwrite, log_with, settings)
 
 
@@ -101,6 +105,10 @@ def load(run: StrPath, backbone: "plugins.Backbone | StrPath | None" = None) -> 
         if backbone is not None:
             raise InvdiffError(f"{folder} holds its own model, and takes no backbone.")
         return (SeriesRun if task == "timeseries" else Study).load(folder)
+    if task == "audit":
+        from invdiff.tasks.image.audit_run import AuditRun
+
+        return AuditRun.load(folder, backbone)
     if task == "pretrained":
         from invdiff.tasks.pretrained.run import PretrainedRun
 
@@ -140,6 +148,21 @@ def _located(backbone: Any) -> Any:
     return _absolute(backbone) if exists and backbone not in plugins.installed() else os.fspath(backbone)
 
 
+def _with_absolute_paths(options: dict[str, Any], task: str) -> dict[str, Any]:
+    options, given = dict(options), options.get("environments")
+    if task != "timeseries" and given is not None:
+        names = [
+            _absolute(one) if is_file(one) else one for one in (given if isinstance(given, list | tuple) else [given])
+        ]
+        options["environments"] = [str(one) for one in names]
+    if options.get("catalogue") not in (None, "none", ""):
+        options["catalogue"] = _absolute(options["catalogue"]) or options["catalogue"]
+    if (encoder := options.get("encoder")) and encoder != "none" and isinstance(encoder, str | os.PathLike):
+        local = Path(encoder).expanduser().exists() or os.fspath(encoder).startswith((".", "~"))
+        options["encoder"] = _absolute(encoder) if local else os.fspath(encoder)
+    return options
+
+
 def _check_backbone(task: str, backbone: Any) -> None:
     if task not in BACKBONES:
         raise InvdiffError(f"Unknown task '{task}'. The tasks are: {', '.join(BACKBONES)}.")
@@ -168,16 +191,35 @@ def _start(
 ) -> Any:
     backbone = _located(backbone)
     _check_backbone(task, backbone)
-    options = options | {"backbone": plugins.name_of(backbone), "data": _absolute(data)}
-    if task != "timeseries" and str(options.get("environments")).lower().endswith(".csv"):
-        options["environments"] = _absolute(options["environments"])
-    settings, fitter = {"image": _images, "timeseries": _series, "table": _table}[task](name, backbone, data, options)
+    options = _with_absolute_paths(options, task) | {"data": _absolute(data)}
+    if name == "audit" and backbone is None:
+        settings, fitter = _pictures(options)
+    else:
+        prepare = {"image": _images, "timeseries": _series, "table": _table}[task]
+        settings, fitter = prepare(name, backbone, data, options | {"backbone": plugins.name_of(backbone)})
     command = (name, task, settings.model_dump(exclude_unset=True))
     folder = on_first(lambda: claim(out, name, overwrite, command))
     if task == "image" and options["data"] and folder.resolve().is_relative_to(options["data"]):
         raise InvdiffError(f"The run folder {folder} would lie among the training images. Give an --out outside them.")
     with working(folder, command), tracked([log_with] if isinstance(log_with, str) else log_with, folder):
         return fitter(folder, overwrite, name != "audit")
+
+
+def _pictures(options: dict[str, Any]) -> tuple[Validated, Fitter]:
+    if options["data"] is None:
+        raise InvdiffError("Give the folder of pictures: invdiff audit FOLDER.")
+    if for_models := [
+        name for name in options if name in ImageSettings.model_fields.keys() - AuditSettings.model_fields
+    ]:
+        raise InvdiffError(
+            f"{for_models[0]} is for a model, and this audit has none. Leave it out, or give a --backbone."
+        )
+    settings = AuditSettings.parse(options)
+    if not Path(settings.data).is_dir():
+        raise InvdiffError(f"{settings.data} is not a folder.")
+    from invdiff.tasks.image.audit import audit_pictures
+
+    return settings, lambda folder, overwrite, _: audit_pictures(settings, folder, overwrite)
 
 
 def _images(name: str, backbone: Any, data: Any, options: dict[str, Any]) -> tuple[Settings, Fitter]:

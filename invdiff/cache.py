@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from invdiff.errors import InvdiffError
 
 Record = dict[str, Tensor]
+KEYS_AT_ONCE = 900
 
 
 def cache_folder() -> Path:
@@ -68,3 +69,19 @@ def cached(keys: Sequence[str], compute: Callable[[list[int]], Record]) -> Recor
         stored |= new
     records = [load(stored[key]) for key in keys]
     return {name: torch.stack([record[name] for record in records]) for name in records[0]}
+
+
+def cached_rows(keys: Sequence[str], compute: Callable[[list[int]], Iterable[Tensor]]) -> Tensor:
+    """A row for each key. `compute` yields those that are missing, in batches that are stored as they come."""
+    parts = [keys[start : start + KEYS_AT_ONCE] for start in range(0, len(keys), KEYS_AT_ONCE)]
+    stored = {key for part in parts for key in _fetch(part)}
+    missing = list({key: place for place, key in enumerate(keys) if key not in stored}.values())
+    places = iter(missing)
+    for batch in compute(missing) if missing else ():
+        with _database() as database:
+            rows = [(keys[next(places)], row.tobytes()) for row in batch.float().numpy()]
+            database.executemany("INSERT OR REPLACE INTO tensors VALUES (?, ?)", rows)
+    values = bytearray()
+    for part in parts:
+        values += b"".join(map(_fetch(part).__getitem__, part))
+    return torch.frombuffer(values, dtype=torch.float32).view(len(keys), -1)

@@ -12,12 +12,11 @@ from invdiff.classifier import JUDGE_SCHEDULE, Classifier, train_judge
 from invdiff.data import Dataset, cross_table, hold_out
 from invdiff.environments import Factor, labels_of
 from invdiff.hardware import seeded
-from invdiff.metrics import bias_floor, bias_scores, frechet_distance, near_copy_rate
+from invdiff.metrics import NORMAL_QUANTILE, bias_floor, bias_scores, frechet_distance, near_copy_rate, share_interval
 from invdiff.rebalancing import even_weights, rebalance
 from invdiff.sampling import Sampler
 
 # A margin is half the width of a 95% interval.
-NORMAL_QUANTILE = 1.96
 BIAS_RESAMPLES, FRECHET_RESAMPLES = 100, 20
 
 
@@ -52,6 +51,8 @@ class Evaluation(BaseModel):
     prompts: list[int] | None = None
     """The numbers of the prompts measured, which the figures by prompt follow."""
     metrics: dict[str, Metric]
+    formless: bool = False
+    """Whether the samples show their prompts no more than chance would. Their bias figures then mean nothing."""
 
     def rows(self, guided: bool = True) -> list[list[str]]:
         """The before/after table as text, its header first. With no guide, both are one column."""
@@ -59,7 +60,9 @@ class Evaluation(BaseModel):
         for metric in self.metrics.values():
             figures = [(metric.before, metric.before_margin), (metric.after, metric.after_margin)][: 1 + guided]
             floor = "" if metric.floor is None else f"{metric.floor:.3f}"
-            rows.append([metric.title, *(with_margin(*figure, ".3f") for figure in figures), floor])
+            cells = [with_margin(*figure, ".3f") for figure in figures]
+            withheld = self.formless and metric.before_by_prompt
+            rows.append([metric.title, *(["not stated"] * len(cells) + [""] if withheld else [*cells, floor])])
         return rows
 
 
@@ -70,9 +73,9 @@ def with_margin(value: float, margin: float | None, form: str) -> str:
 
 
 def share_margin(share: float, count: int) -> float:
-    """The longer arm of Wilson's interval, which does not vanish at 0 or 1."""
-    pull = NORMAL_QUANTILE**2 / count
-    return (pull * abs(share - 0.5) + math.sqrt(pull * share * (1 - share) + pull**2 / 4)) / (1 + pull)
+    """The longer arm of its interval."""
+    low, high = share_interval(share * count, count)
+    return max(share - low, high - share)
 
 
 def bias_margin(counts: Tensor, wanted: Sequence[float] | None = None) -> float:
@@ -141,6 +144,12 @@ def frechet_metric(title: str, generated: Sequence[Tensor], real: Tensor, weight
     )
 
 
+def beats_chance(right: Tensor, weights: Tensor, chance: float) -> bool:
+    """From hits [N], under weights that sum to 1."""
+    effective = max(1, int(1 / weights.square().sum()))
+    return share_interval(min(1.0, float(weights @ right.float())) * effective, effective)[0] > chance
+
+
 def draw(sampler: Sampler, prompts: Tensor, seed: int) -> Dataset:
     # A seed that neither fitting nor calibration used.
     samples = sampler.sample(prompts, seed + 10)
@@ -170,25 +179,32 @@ def evaluate(
     held = hold_out(data.prompts, seed)
     training, unseen = data[~held], data[held]
 
+    def labelled(factors: Sequence[Factor]) -> Tensor:
+        return torch.stack([torch.ones_like(held), *(factor.known for factor in factors)]).all(0)
+
     def judged(factors: Sequence[Factor]) -> tuple[Classifier, list[Tensor]]:
         with seeded(seed + 11):
             counts = [data.prompt_count, *(len(factor.names) for factor in factors)]
-            draws = rebalance(sampler.base, training, labels_of(factors, len(data))[~held], JUDGE_SCHEDULE.draws)
+            rows = ~held & labelled(factors)
+            some = training if labelled(factors).all() else data[rows]
+            draws = rebalance(sampler.base, some, labels_of(factors, len(data))[rows], JUDGE_SCHEDULE.draws)
             judge = train_judge(sampler.base, draws, counts)
         return judge, [judge.label(judge.features(one.perceived)) for one in drawn]
 
     def accuracy(judge: Classifier, head: int, factor: Factor) -> float | None:
-        if not len(unseen):
+        if not (rows := held & factor.known).any():
             return None
-        truths = factor.labels[held]
-        right = judge.label(judge.features(unseen.perceived))[:, head] == truths
-        return float(even_weights(unseen.prompts, truths[:, None]) @ right.float())
+        truths, some = factor.labels[rows], data[rows]
+        right = judge.label(judge.features(some.perceived))[:, head] == truths
+        return float(even_weights(some.prompts, truths[:, None]) @ right.float())
 
     judge, seen = judged(found)
     for head, factor in enumerate(found, start=1):
         key = "environment_balance" + (f"_{head}" if head > 1 else "")
         title = f"Balance over environments{f' {head}' if len(found) > 1 else ''}"
-        named = f"the environments by {factor.source}", [f"environment {name}" for name in factor.names]
+        named = factor.source, [f"'{name}'" for name in factor.names]
+        if factor.names == list(map(str, range(len(factor.names)))):
+            named = f"the environments by {factor.source}", [f"environment {name}" for name in factor.names]
         metrics[key] = mix_metric(title, prompts, [one[:, head] for one in seen], len(factor.names), wanted, named)
         metrics[key].judge_accuracy = accuracy(judge, head, factor)
     for factor in attributes:
@@ -201,11 +217,20 @@ def evaluate(
     totals = [len(one) for one in drawn]
     matched = [float((one[:, 0] == asked).float().mean()) for one, asked in zip(seen, prompts, strict=True)]
     metrics["prompt_fidelity"] = share_metric("Prompt fidelity", matched, totals)
-    metrics["frechet_distance"] = frechet_metric(
-        "Fréchet distance to evenly drawn data",
-        [judge.features(one.perceived) for one in drawn],
-        judge.features(data.perceived),
-        even_weights(data.prompts, labels_of(attributes or found, len(data))),
+    labels = labels_of([one for one in attributes if one.known.all()] or found, len(data))
+    real, generated = judge.features(data.perceived), [judge.features(one.perceived) for one in drawn]
+    distance = frechet_metric(
+        "Fréchet distance to evenly drawn data", generated, real, even_weights(data.prompts, labels)
+    )
+    metrics["frechet_distance"] = distance
+    # Prompts can ask for nothing visible. Then only their distance from the real samples gives formless ones away.
+    chance = 1 / data.prompt_count
+    visible = len(unseen) > 0 and beats_chance(
+        judge.label(real[held])[:, 0] == unseen.prompts, even_weights(unseen.prompts, labels[held]), chance
+    )
+    formless = any(
+        share_interval(share * total, total)[0] <= chance and (visible or far > float(real.var(0).sum()))
+        for share, total, far in zip(matched, totals, (distance.before, distance.after), strict=True)
     )
     copies = [near_copy_rate(one.samples, training.samples) for one in drawn]
     # In few dimensions, even new real samples often lie this close to one of the training set.
@@ -217,6 +242,7 @@ def evaluate(
         guidance_scale=sampler.guidance_scale,
         prompts=measured.tolist(),
         metrics=metrics,
+        formless=formless,
     )
 
 

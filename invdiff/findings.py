@@ -1,31 +1,14 @@
-"""What was found, in words and tables."""
+"""The environments as tables."""
 
 from collections.abc import Sequence
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from invdiff.data import cross_table
 from invdiff.environments import Environments, Factor, labels_of
-from invdiff.errors import some_of
 from invdiff.rebalancing import even_weights
-
-
-def describe(environments: Environments, prompts: Tensor, prompt_names: Sequence[str]) -> list[str]:
-    if environments.objection:
-        return [f"No shortcut found: {environments.objection}."]
-    sentences = []
-    for factor in environments.factors:
-        table = cross_table(prompts, factor.labels, len(factor.names))
-        commonest = (table.amax(1) / table.sum(1)).mean()
-        sentences.append(
-            f"The data falls into {len(factor.names)} environments by {factor.source}. On average a prompt takes "
-            f"{commonest:.0%} of its samples from one of them; an even mix would be {1 / len(factor.names):.0%}."
-        )
-        empty = [f"'{prompt_names[row]}' in {factor.names[column]}" for row, column in (table == 0).nonzero()]
-        if empty:
-            sentences.append(f"{len(empty)} of {table.numel()} prompt × environment cells are empty: {some_of(empty)}.")
-    return sentences
 
 
 def cell_rows(factor: Factor, prompts: Tensor, prompt_names: Sequence[str]) -> list[list[str]]:
@@ -37,12 +20,23 @@ def cell_rows(factor: Factor, prompts: Tensor, prompt_names: Sequence[str]) -> l
     ]
 
 
-def environment_table(environments: Environments, prompts: Tensor) -> pd.DataFrame:
-    """Each sample's environment, and the weight that would make its prompt's environments even."""
-    labels = labels_of(environments.factors, len(prompts))
+def balancing_weights(prompts: Tensor, labels: Tensor, wanted: list[float] | None, kept: Sequence[int]) -> Tensor:
+    """[N], 1 on average: they make the prompts even, and give each that is not `kept` an even or the `wanted` mix."""
+    weights = even_weights(prompts, labels) * (torch.tensor(wanted)[labels[:, 0]] if wanted else 1)
+    weights = torch.where(torch.isin(prompts, torch.tensor(kept).long()), 1, weights)
+    weights = weights / prompts.bincount(weights).clamp(min=1e-12)[prompts]
+    return weights / weights.mean().clamp(min=1e-12)
+
+
+def environment_table(
+    environments: Environments, prompts: Tensor, wanted: list[float] | None = None, kept: Sequence[int] = ()
+) -> pd.DataFrame:
+    """Each sample's environment and weight."""
+    listed = environments.listed or environments.factors
     names = [
-        "/".join(factor.names[label] for factor, label in zip(environments.factors, row, strict=True)) or "0"
-        for row in labels.tolist()
+        "/".join(factor.names[label] for factor, label in zip(listed, row, strict=True)) or "0"
+        for row in labels_of(listed, len(prompts)).tolist()
     ]
-    weights = 1.0 if environments.objection else (even_weights(prompts, labels) * len(prompts)).numpy()
+    labels, kept = labels_of(environments.factors, len(prompts)), [*kept, *environments.fixed]
+    weights = 1.0 if environments.objection else balancing_weights(prompts, labels, wanted, kept).numpy()
     return pd.DataFrame({"environment": names, "weight": weights})

@@ -13,12 +13,15 @@ def fetching(name: str, option: str) -> Iterator[None]:
     """Keep the libraries' chatter out of the terminal, and turn a failure into one line."""
     import diffusers
     import transformers
+    from huggingface_hub import utils as hub
 
     libraries = (diffusers.utils.logging, transformers.utils.logging)
     before = [(library.get_verbosity(), library.is_progress_bar_enabled()) for library in libraries]
     for library in libraries:
         library.set_verbosity(logging.ERROR)
         library.disable_progress_bar()
+    # Downloads can take minutes, so their bars stay.
+    hub.enable_progress_bars()
     try:
         with warnings.catch_warnings(action="ignore"):
             yield

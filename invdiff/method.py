@@ -96,11 +96,14 @@ def debias(
     """Train a guide for `base`, which must be in eval mode and is not changed. `GuideConfig` explains the rest."""
     sampler = base_sampler(base, data, settings)
     if environments.objection:
-        return Outcome(sampler, f"No shortcut found: {environments.objection}.")
+        return Outcome(sampler, f"There is nothing to balance: {environments.objection}.")
+    kept = sorted({*kept, *environments.fixed})
+    if len(kept) == data.prompt_count:
+        return Outcome(sampler, "There is nothing to balance: each prompt is kept, or cannot take every value.")
     held = hold_out(data.prompts, settings.seed)
     labels = labels_of(environments.factors, len(data))
     size, delta = settings.training_guide_size, settings.training_delta
-    config = GuideConfig(size=size, rank=settings.lora_rank, delta=delta, wanted=wanted, kept=list(kept))
+    config = GuideConfig(size=size, rank=settings.lora_rank, delta=delta, wanted=wanted, kept=kept)
 
     with seeded(settings.seed):
         if settings.recipe != "auto":

@@ -12,14 +12,15 @@ from invdiff.data import cross_table
 # Yoon et al.'s test for memorisation: this much closer to one training sample than to any other.
 COPY_RATIO = 1 / 3
 VALUES_AT_ONCE = 2**22
+NORMAL_QUANTILE = 1.96
 
 
 def _rows_at_once(rows: Tensor) -> int:
     return max(INFERENCE_BATCH, VALUES_AT_ONCE // max(rows[0].numel(), INFERENCE_BATCH))
 
 
-def bias_scores(prompts: Tensor, values: Tensor, count: int, wanted: Sequence[float] | None = None) -> Tensor:
-    """For each prompt that occurs, the mean |freq(i) − freq(j)| over pairs of `count` values, over its largest.
+def table_bias(table: Tensor, wanted: Sequence[float] | None = None) -> Tensor:
+    """For each row of counts [prompts, values], the mean |freq(i) − freq(j)| over pairs of values, over its largest.
 
     So 1 is the worst score, and an even mix scores 0 or, given `wanted`, that mix does.
     """
@@ -29,9 +30,20 @@ def bias_scores(prompts: Tensor, values: Tensor, count: int, wanted: Sequence[fl
         return (excess[:, :, None] - excess[:, None]).abs().sum((1, 2))
 
     # The worst is to show only the least wanted value.
-    worst = unevenness(torch.eye(count)[[wanted.index(min(wanted)) if wanted else 0]])
-    table = cross_table(prompts.unique(return_inverse=True)[1], values, count)
+    worst = unevenness(torch.eye(table.shape[1])[[wanted.index(min(wanted)) if wanted else 0]])
     return unevenness(F.normalize(table.float(), p=1, dim=1)) / worst.clamp(min=1)
+
+
+def bias_scores(prompts: Tensor, values: Tensor, count: int, wanted: Sequence[float] | None = None) -> Tensor:
+    """`table_bias` for each prompt that occurs, from samples [N] of `count` values."""
+    return table_bias(cross_table(prompts.unique(return_inverse=True)[1], values, count), wanted)
+
+
+def share_interval(hits: float, count: int) -> tuple[float, float]:
+    """Wilson's 95% interval, which does not vanish at 0 or 1."""
+    share, pull = hits / count, NORMAL_QUANTILE**2 / count
+    centre, arm = share + pull / 2, (pull * share * (1 - share) + pull**2 / 4) ** 0.5
+    return max(0.0, (centre - arm) / (1 + pull)), min(1.0, (centre + arm) / (1 + pull))
 
 
 def bias_floor(samples: int, count: int) -> float:

@@ -1,6 +1,9 @@
-"""Progress bars, drawn on standard error when it is a terminal."""
+"""Progress on standard error: a bar on a terminal, and elsewhere a line now and then for stages that take long."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from time import monotonic
 from typing import TypeVar
 
 from rich import progress
@@ -9,9 +12,25 @@ from rich.console import Console
 from invdiff.processes import process_number
 
 Item = TypeVar("Item")
+FIRST_LINE_AFTER, SECONDS_BETWEEN_LINES = 15, 60
+
+log = logging.getLogger(__name__)
+
+
+def logged(items: Sequence[Item], description: str) -> Iterator[Item]:
+    started, due = monotonic(), FIRST_LINE_AFTER
+    for done, item in enumerate(items, start=1):
+        yield item
+        if (elapsed := monotonic() - started) >= due and done < len(items):
+            left = timedelta(seconds=round(elapsed * (len(items) - done) / done))
+            log.warning(f"{description}: {done / len(items):.0%} done, about {left} left.")
+            due = round(elapsed) + SECONDS_BETWEEN_LINES
 
 
 def track(items: Sequence[Item], description: str) -> Iterable[Item]:
     console = Console(stderr=True)
-    visible = (console.is_terminal or console.is_jupyter) and process_number() == 0
-    return progress.track(items, f"{description:<28}", console=console, transient=True, disable=not visible)
+    if process_number():
+        return items
+    if console.is_terminal or console.is_jupyter:
+        return progress.track(items, f"{description:<28}", console=console, transient=True)
+    return logged(items, description)

@@ -1,17 +1,33 @@
 """The self-contained report.html, and keeping users' text as text."""
 
 from base64 import b64encode
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from invdiff.processes import process_number
-from invdiff.settings import Settings
+from invdiff.settings import Validated
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    count: int
+    shares: Sequence[float]
+    texts: Sequence[str]
+    bias: str
+
+
+@dataclass(frozen=True)
+class Tile:
+    picture: bytes
+    """A JPEG."""
+    caption: str
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,10 @@ class Section:
     """A table, its header first."""
     counts: bool = False
     """Whether all cells after a row's first are counts, to be shaded by their share of the row."""
+    legend: Sequence[str] = ()
+    bars: Sequence[Bar] = ()
+    galleries: Mapping[str, Sequence[Tile]] = field(default_factory=dict)
+    command: str = ""
 
 
 def as_cell(text: str) -> str:
@@ -32,14 +52,14 @@ def as_cell(text: str) -> str:
     return f"'{text}" if text.startswith(FORMULA_STARTS) and not signed_number else text
 
 
-def settings_section(settings: Settings) -> Section:
+def settings_section(settings: Validated) -> Section:
     """The report gets passed around, so it names files without saying where they live."""
 
     def shown(value: object) -> str:
         if isinstance(value, dict):
             return ", ".join(f"{key}={one}" for key, one in value.items())
         if isinstance(value, list):
-            return ", ".join(map(str, value))
+            return ", ".join(map(shown, value))
         return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else str(value)
 
     values = settings.model_dump(exclude={"prompts"}, exclude_none=True)
@@ -48,16 +68,16 @@ def settings_section(settings: Settings) -> Section:
 
 
 def write_report(
-    path: Path, headline: Sequence[str], findings: Sequence[str], sections: Sequence[Section], settings: Settings
+    path: Path, headline: Sequence[str], findings: Sequence[str], sections: Sequence[Section], settings: Validated
 ) -> None:
-    """The page opens with the paragraphs of `headline`, and then gives the other `findings`."""
+    """The page opens with the paragraphs of `headline`, and then gives the `findings` that no section does."""
     if process_number():
         return
     templates = Environment(loader=PackageLoader("invdiff", "."), autoescape=True, undefined=StrictUndefined)
     templates.filters["base64"] = lambda contents: b64encode(contents).decode()
     page = templates.get_template("report.jinja").render(
         headline=headline,
-        findings=[sentence for sentence in findings if sentence not in headline],
+        findings=[one for one in findings if one not in headline and not any(one in part.note for part in sections)],
         sections=[*sections, settings_section(settings)],
     )
     path.write_text(page, encoding="utf-8")

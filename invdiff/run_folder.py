@@ -11,14 +11,15 @@ from safetensors import SafetensorError
 
 from invdiff.errors import InvdiffError
 
-FORMAT_VERSION = 2
-# Version 2 only added fields, which have defaults.
-READABLE_VERSIONS = (1, 2)
+FORMAT_VERSION = 3
+# Versions 2 and 3 only added tasks, and fields that have defaults.
+READABLE_VERSIONS = (1, 2, 3)
 MANIFEST = "run.json"
 BASE_SAMPLES = "base-samples"
 LORA_FILE = "pytorch_lora_weights.safetensors"
 MODEL_FILES = ("base.safetensors", "guidance.safetensors", "environments.csv")
 TASK_FILES = {
+    "audit": ("environments.csv",),
     "image": (*MODEL_FILES, "environments.safetensors", "samples.png", "environments.png"),
     "pretrained": (*MODEL_FILES, "environments.safetensors", "samples.png", "environments.png"),
     "table": (*MODEL_FILES, "environments.safetensors", "samples.png"),

@@ -7,6 +7,7 @@ import pytest
 
 from invdiff.backbones import mini
 from invdiff.denoiser import Budget
+from invdiff.tasks.image.words.catalogue import Catalogue
 from tests.toy import Mixture, mixture_data
 
 ROOT = Path(__file__).parent.parent
@@ -25,6 +26,16 @@ def test_the_readme_example(bars, tmp_path, monkeypatch):
     exec(example("README.md"), names)
     assert len(names["images"]) == 32
     assert names["run"].has_guide
+
+
+def test_the_audit_example(bars, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "FOLDER").symlink_to(bars)
+    exec(example("docs/audit.md"), {})
+    assert capsys.readouterr().out.startswith("found\n")
+    page = (ROOT / "docs/audit.md").read_text(encoding="utf-8")
+    (tmp_path / "mine.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    assert {"gender", "tableware", "ruler"} <= set(Catalogue.read("mine.toml").entries)
 
 
 def test_the_backbone_example():

@@ -50,6 +50,44 @@ def test_csv_as_people_save_it(folder, text, caplog):
     assert not caplog.records
 
 
+@pytest.mark.parametrize("nested", ["sub/", ""])
+def test_following_the_advice_on_a_table_of_image_and_caption(folder, nested):
+    rows = [(name.replace("sub/", nested), text) for name, text in CAPTIONS.items()]
+    pd.DataFrame(rows, columns=["image", "caption"]).to_csv(folder / "captions.csv", index=False)
+    with pytest.raises(InvdiffError, match=r"save it as metadata.csv"):
+        captions_in(folder)
+    (folder / "captions.csv").rename(folder / "metadata.csv")
+    assert captions_in(folder) == CAPTIONS
+
+
+@pytest.mark.parametrize(
+    ("folders", "prompts"),
+    [
+        ("cat/batch0 dog/batch0", "cat dog"),
+        ("cat/batch0 cat/batch1 dog dog/batch0", "cat cat dog dog"),
+        ("batch0/cat batch0/dog batch1/cat", "cat dog cat"),
+        ("0/images 1/images", "0 1"),
+        ("animals/cat animals/dog vehicles/car", "cat dog car"),
+        ("img/20_red_car img/5_van reg/1_car model/sample", "red_car van"),
+    ],
+)
+def test_nested_folders(tmp_path, folders, prompts):
+    write_images(tmp_path, [f"{name}/z.png" for name in folders.split()])
+    assert sorted(captions_in(tmp_path).values()) == sorted(prompts.split())
+
+
+def test_two_levels_of_folders_that_could_both_be_prompts(tmp_path):
+    write_images(tmp_path, ["cat/indoors/a.png", "dog/indoors/a.png", "dog/outdoors/a.png"])
+    with pytest.raises(InvdiffError, match=r"unclear which folders.*cat/indoors"):
+        captions_in(tmp_path)
+
+
+def test_twelve_bits_in_sixteen_are_named(tmp_path):
+    Image.fromarray(np.full((8, 8), 4000, np.uint16)).save(tmp_path / "a.png")
+    with pytest.raises(InvdiffError, match=r"a.png .*under 4,096"):
+        read_images([tmp_path / "a.png"], 8)
+
+
 def test_jsonl(folder):
     rows = [json.dumps({"file_name": name, "text": text}) for name, text in CAPTIONS.items()]
     (folder / "metadata.jsonl").write_text("\n".join(rows))
@@ -119,7 +157,7 @@ def test_unlisted_images_are_named(folder, caplog):
     ("name", "contents", "message"),
     [
         ("captions.csv", b"file_name,text\na.png,x\n", "captions.csv"),
-        ("metadata.csv", b"image,text\na.png,x\n", "no file_name column"),
+        ("metadata.csv", b"photo,text\na.png,x\n", "no file_name column"),
         ("metadata.csv", b"file_name,label\na.png,x\n", "--caption-column"),
         ("metadata.csv", b"file_name,text,caption\na.png,x,y\n", "--caption-column"),
         ("metadata.csv", b"file_name,text\na.png,a bird, flying\n", "line 2"),

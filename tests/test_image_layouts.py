@@ -205,7 +205,6 @@ def test_environments_come_back_as_corrected_in_a_spreadsheet(written):
     [
         ("sub/1.png", "sub/2.png", "more than once: sub/2.png"),
         ("sub/1.png", "../1.png", "the data lacks: ../1.png"),
-        ("sub/1.png,007", "sub/1.png,", "no environment for: sub/1.png"),
         ("sub/1.png,007", "sub/1.png,7", "'7'"),
         ("environment", "group", "needs the columns"),
     ],
@@ -215,6 +214,12 @@ def test_faults_in_corrected_environments(written, old, new, message):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(InvdiffError, match=message):
         read_environments(path, examples.names)
+
+
+def test_an_empty_cell_or_a_missing_row_is_a_picture_without_a_label(written):
+    path, examples = written
+    path.write_text(path.read_text().replace("sub/1.png,007", "sub/1.png,").replace("sub/2.png,NA,1\n", ""))
+    assert read_environments(path, examples.names).known.tolist() == [True, False, False] + [True] * 15
 
 
 def test_a_missing_file_of_environments(tmp_path):

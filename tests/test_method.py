@@ -81,12 +81,20 @@ def test_auto_holds_under_other_settings(debiased, options):
     assert aligned_share(outcome.sampler) == pytest.approx(0.5, abs=0.07)
 
 
+def test_a_prompt_that_cannot_take_every_value_keeps_its_mix():
+    base, (data, styles) = Mixture(0.95), mixture_data(0.95)
+    found = Environments((Factor.from_labels("style", styles),), fixed=(1,))
+    sampler = debias(base, data, found, Settings(steps=200)).sampler
+    shares = (sampler.sample(sampler.each_prompt(500), 0)[:, 1] > 0).view(2, -1).float().mean(1)
+    assert shares.tolist() == pytest.approx([0.5, 0.95], abs=0.07)
+
+
 @pytest.mark.parametrize("aligned", [0.5, 1.0])
 def test_no_shortcut_means_no_guide(aligned):
     """At 0.5 the style is independent. At 1 nothing tells it from the content."""
     base, (data, _) = Mixture(aligned), mixture_data(aligned)
     outcome = debias(base, data, find_environments(base, data, Settings()), Settings())
-    assert outcome.refusal.startswith("No shortcut found")
+    assert outcome.refusal.startswith("There is nothing to balance")
     assert outcome.sampler.guidance is None
 
 

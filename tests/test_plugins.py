@@ -182,7 +182,8 @@ def test_the_guides_commands_find_the_installed_backbone(installed):
     with Path(making[-1]).open("w") as file:
         subprocess.run([sys.executable, sys.path[0] + f"/{making[2].replace('.', '/')}.py"], stdout=file, check=True)
     printed = CliRunner().invoke(app, [*fitting[1:], "--base-steps", "150", "--steps", "150", "--json"])
-    assert "ties its prompts" in json.loads(printed.stdout)["headline"][0]
+    in_data, in_model = json.loads(printed.stdout)["headline"][:2]
+    assert "follows the prompt" in in_data and "ties its prompts" in in_model
     assert CliRunner().invoke(app, sampling[1:]).exit_code == 0
     apples = pd.read_csv("apples/samples.csv")
     assert len(apples) == 100

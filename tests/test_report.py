@@ -106,6 +106,11 @@ def image(fitted):
 
 
 @pytest.fixture(scope="module")
+def audit(bars, tmp_path_factory):
+    return invdiff.audit(bars, out=tmp_path_factory.mktemp("audit") / "run")
+
+
+@pytest.fixture(scope="module")
 def table(tmp_path_factory):
     """A model that is already trained, and supplied environments of which one prompt never has the third."""
     folder, (data, styles) = tmp_path_factory.mktemp("table"), mixture_data(0.95, 1000)
@@ -145,9 +150,19 @@ def test_a_trained_model_is_not_trained_again(table):
 
 
 def test_no_tie_is_claimed_for_a_label_that_samples_do_not_show(table):
-    style, shelf = table.headline()[:2]
-    assert style.startswith("The model ties its prompts to the environments by style")
+    data, style, shelf = table.headline()[:3]
+    assert data.startswith("Your label 'style' follows the prompt")
+    assert style.startswith("The model ties its prompts to style")
     assert shelf.startswith("The figures for shelf say little")
+
+
+def test_no_bias_figure_is_stated_for_an_untrained_model(bars, fitted, tmp_path):
+    run = invdiff.audit(bars, backbone="mini", base_steps=1, attributes="ground", out=tmp_path)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "no better than chance" in run.headline()[-1]
+    assert "it gives" not in page and "By prompt" not in page
+    assert ["Bias in ground (0 is even)", "not stated", ""] in run.evaluation.rows(guided=False)
+    assert not fitted.evaluation.formless
 
 
 def test_forecast_headlines_name_the_hard_period(forecast, study):
@@ -194,10 +209,11 @@ def each(browser, selector, member="innerText"):
     return browser.execute_script(f"return [...document.querySelectorAll('{selector}')].map(one => one.{member})")
 
 
-PROMPTED = ["Examples from each", "Training samples in each", "Samples before", "Metrics", "By prompt", "Settings"]
+PROMPTED = ["Training samples in each", "Samples before", "Metrics", "By prompt", "Settings"]
 HEADINGS = {
-    "image": PROMPTED,
-    "table": PROMPTED,
+    "image": ["Finding: something that shows in", "Your label 'ground'", *PROMPTED],
+    "table": ["Your label 'style'", "Examples from each", *PROMPTED],
+    "audit": ["Finding: something that shows in", "Your label 'ground'", "Settings"],
     "forecast": ["Examples from each", "Domain × environment", "Forecasts", "CRPS by domain", "Settings"],
     "study": ["Error by length", "CRPS on each domain", "Settings"],
 }

@@ -17,10 +17,10 @@ from invdiff.tasks.image.augmentation.writing import choose
 
 def survey_of(images, labels, environments=None, shares=None):
     named = environments is not None
-    settings = SimpleNamespace(environment_column="given" if named else None, keep=[], shares=shares)
+    settings = SimpleNamespace(named_environments=["given"] * named, keep=[], shares=shares)
     run = SimpleNamespace(
         factors=[Factor.from_labels("given", environments)] if named else [],
-        manifest=SimpleNamespace(settings=settings),
+        manifest=SimpleNamespace(settings=settings, account=None),
         prompts=["0", "1"],
         sampler=SimpleNamespace(base=untrained(images.shape[-1], 2, seed=0)),
         has_guide=False,

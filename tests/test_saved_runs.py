@@ -1,5 +1,6 @@
 """Run folders saved by earlier releases must open, and give what they gave then."""
 
+import json
 import runpy
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import invdiff
 
 SAVED = Path(__file__).parent / "data/format-1"
 SAVED_2 = SAVED.with_name("format-2")
+SAVED_3 = SAVED.with_name("format-3")
 
 
 def test_an_image_run():
@@ -36,6 +38,24 @@ def test_a_pretrained_run(guide):
     expected = np.load(SAVED_2 / f"{guide}.npy")
     assert np.abs(samples - expected).mean() < np.abs(base - expected).mean() / 4
     assert run.factors[0].labels.shape == (400,) and run.evaluation.metrics and run.headline()
+
+
+def test_an_audit():
+    run = invdiff.load(SAVED_3 / "audit")
+    assert run.verdict == "found" and run.headline()[0].startswith(
+        "Perceived gender follows the prompt: nurse 90% woman"
+    )
+    assert run.evaluation == json.loads((SAVED_3 / "audit/metrics.json").read_bytes())
+    assert "'gender=woman|man'" in run.fixes[0] and run.tables()
+
+
+def test_a_run_with_named_environments():
+    run = invdiff.load(SAVED_3 / "named", backbone=SAVED_2 / "model")
+    assert run.verdict == "found" and run.factors[0].names == ["woman", "man"]
+    samples, base = (np.stack(run.sample(num=4, delta=delta)).astype(float) for delta in (None, 0))
+    expected = np.load(SAVED_3 / "named.npy")
+    assert np.abs(samples - expected).mean() < np.abs(base - expected).mean() / 4
+    assert run.headline()[0].startswith("Perceived gender") and run.tables()
 
 
 def test_a_table_run():

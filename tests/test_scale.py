@@ -1,5 +1,7 @@
 """The paths that large data takes, with their thresholds lowered."""
 
+from functools import partial
+
 import pytest
 import torch
 from sklearn.metrics import adjusted_rand_score
@@ -7,7 +9,8 @@ from sklearn.metrics import adjusted_rand_score
 import invdiff
 from invdiff import metrics, storage
 from invdiff.backbones import mini
-from invdiff.environments import auto
+from invdiff.environments import Clues, group, grouper
+from invdiff.environments.views import Viewer, summary_views
 from invdiff.hardware import seeded
 from invdiff.tasks.image.image_set import demo_digits
 from tests.brief import IMAGES, shorten
@@ -33,17 +36,16 @@ def test_data_that_the_disk_cannot_hold_is_refused(tmp_path, monkeypatch):
 def test_rows_that_the_grouper_did_not_examine_get_their_true_environment(monkeypatch):
     examined = []
 
-    def partitions(view, *arguments, real=auto.partitions):
+    def search(name, view, *arguments, real=grouper.search):
         examined.append(len(view))
-        return real(view, *arguments)
+        return real(name, view, *arguments)
 
-    monkeypatch.setattr(auto, "partitions", partitions)
-    monkeypatch.setattr(auto, "MOST_EXAMINED", 2000)
-    monkeypatch.setattr(auto, "MOST_VALUES_IN_MEMORY", 2000)
-    examples, base = demo_digits(0, 8), mini.untrained(8, 10, 0)
-    base.budget = type(base.budget)(profile_levels=())
+    monkeypatch.setattr(grouper, "search", search)
+    monkeypatch.setattr(grouper, "ROWS_AT_ONCE", 1000)
+    examples = demo_digits(0, 8)
+    viewer = Viewer(partial(summary_views, mini.untrained(8, 10, 0), examples.data), most_rows=2000)
     with seeded(0):
-        (factor,) = auto.find_shortcuts(base, examples.data).factors
+        (factor,) = group(examples.data.prompts, Clues(), viewers=lambda order: [viewer]).factors
     assert max(examined) == 2000
     assert adjusted_rand_score(examples.columns["background"], factor.labels) > 0.99
 

@@ -20,7 +20,7 @@ class PictureDenoiser(Denoiser):
     """A model of images [3, side, side] in [-1, 1], with views, a judge and a translator that suit them."""
 
     def summarise(self, clean: Tensor) -> dict[str, Tensor]:
-        return pictures.summarise(clean)
+        return pictures.views_of(clean)
 
     def build_features(self, shape: torch.Size, width: int) -> nn.Module:
         return pictures.build_features(shape[0], shape[-1], width)

@@ -60,6 +60,25 @@ def texture(images: Tensor) -> Tensor:
     return torch.stack([*faint, *(strength.mean(1).log() for strength in strengths)], dim=1)
 
 
+def shading(images: Tensor) -> Tensor:
+    """Where the light comes from: it caps the brightness, and adds a slope to the small steps in its logarithm."""
+    brightness = (images + 1 + 4 * FAINTEST).clamp(min=FAINTEST)
+    mean, top = brightness.mean(1).log(), brightness.amax(1).log()
+    steps = [mean.diff(dim=axis).flatten(1) * mean.shape[axis] / scale for axis in (1, 2) for scale in (0.5, 2, 8)]
+    slopes = [5 * (one * (-one.square() / 2).exp()).mean(1, keepdim=True) for one in steps]
+    return torch.cat([*slopes, *(F.adaptive_avg_pool1d(top.amax(axis), 5) for axis in (1, 2))], dim=1)
+
+
+def slant(images: Tensor) -> Tensor:
+    """Which way things lean: those harmonics of the edges' direction that a mirror would turn round."""
+    across = torch.tensor([[-3.0, 0, 3], [-10, 0, 10], [-3, 0, 3]], device=images.device)
+    edges = torch.complex(*F.conv2d(images.mean(1, keepdim=True), torch.stack([across, across.T])[:, None]).unbind(1))
+    strength = edges.abs()[:, None] + FAINTEST
+    harmonics = (edges[:, None] / strength).square().expand(-1, 3, -1, -1).cumprod(1) * strength
+    sines, cosines = (F.adaptive_avg_pool2d(part, 2) for part in (harmonics.imag, harmonics.real))
+    return torch.cat([sines.sum(3), cosines.diff(dim=3)[..., 0]], dim=1).flatten(1) / strength.mean((2, 3))
+
+
 def summarise(images: Tensor) -> dict[str, Tensor]:
     # Each is a smooth average. A median or a threshold would cut a continuum into false clusters.
     return {
@@ -69,6 +88,11 @@ def summarise(images: Tensor) -> dict[str, Tensor]:
         "texture": texture(images),
         "layout": F.adaptive_avg_pool2d(images, 8).flatten(1),
     }
+
+
+def views_of(images: Tensor) -> dict[str, Tensor]:
+    """What the grouper looks through. Saved judges read `summarise`, so that stays as it is."""
+    return summarise(images) | {"shading": shading(images), "slant": slant(images)}
 
 
 def build_features(channels: int, side: int, width: int) -> nn.Module:
@@ -105,6 +129,6 @@ def fit_recolouring(images: Tensor, environments: Tensor) -> Translator:
     return recolour
 
 
-def summarise_thumbnails(images: Tensor) -> dict[str, Tensor]:
-    """`summarise`, at a cost that does not grow with the images' size."""
-    return summarise(F.adaptive_avg_pool2d(images, min(images.shape[-1], THUMBNAIL)))
+def thumbnails(images: Tensor) -> Tensor:
+    """For summaries whose cost must not grow with the images' size."""
+    return F.adaptive_avg_pool2d(images, min(images.shape[-1], THUMBNAIL))

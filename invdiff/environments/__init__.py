@@ -1,40 +1,51 @@
 """Groupers: a denoiser and its data go in, and `Environments` come out."""
 
-from invdiff.data import Dataset, cross_table
+from dataclasses import replace
+from functools import partial
+
+from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
-from invdiff.environments.auto import find_shortcuts
-from invdiff.environments.clusters import follows_prompts
+from invdiff.environments.grouper import Clues, group
+from invdiff.environments.named import Attribute
 from invdiff.environments.regimes import find_regimes
-from invdiff.environments.result import Environments, Factor, labels_of
+from invdiff.environments.result import Candidate, Environments, Factor, Finding, Verdict, labels_of
 from invdiff.environments.soft import soft_factor
+from invdiff.environments.views import model_viewers
 from invdiff.errors import InvdiffError
 from invdiff.hardware import seed_for, seeded
 from invdiff.settings import Settings
 
-__all__ = ["Environments", "Factor", "find_environments", "labels_of"]
-
-# One column that the user chose needs less proof than the best of many partitions.
-SUPPLIED_SIGNIFICANCE = 0.05
+__all__ = [
+    "Attribute",
+    "Candidate",
+    "Clues",
+    "Environments",
+    "Factor",
+    "Finding",
+    "Verdict",
+    "find_environments",
+    "group",
+    "labels_of",
+]
 
 
 def find_environments(
-    denoiser: Denoiser, data: Dataset, settings: Settings, supplied: Factor | None = None
+    denoiser: Denoiser, data: Dataset, settings: Settings, supplied: Factor | None = None, clues: Clues | None = None
 ) -> Environments:
-    """With a single prompt the conditions count as continuous, and `auto` looks for regimes, not shortcuts."""
-    continuous = data.prompt_count == 1
+    """With a single prompt and no clues the conditions count as continuous, and `auto` looks for regimes."""
+    clues = clues or Clues()
     if supplied is not None:
         if len(supplied.labels) != len(data):
             raise InvdiffError(f"There are {len(data)} samples but {len(supplied.labels)} environment labels.")
-        table = cross_table(data.prompts, supplied.labels)
-        if settings.recipe == "auto" and not continuous and not follows_prompts(table, SUPPLIED_SIGNIFICANCE):
-            return Environments((supplied,), f"the prompts use the values of '{supplied.source}' alike, within chance")
-        return Environments((supplied,))
-    if settings.environment_column:
-        raise InvdiffError(f"No labels were given for the environments '{settings.environment_column}'.")
+        clues = replace(clues, labels=[supplied])
+    if settings.named_environments and not clues.requested:
+        raise InvdiffError(f"No labels were given for the environments '{settings.named_environments[0]}'.")
+    count = settings.environment_count
     with seeded(seed_for("grouping", settings.seed)):
-        if settings.recipe == "auto" and continuous:
-            return Environments((find_regimes(denoiser, data, settings.environment_count),))
-        if settings.recipe == "auto":
-            return find_shortcuts(denoiser, data, settings.environment_count)
-        factor = soft_factor(denoiser, data, settings.recipe, settings.environment_count, settings.dispersion)
-        return Environments((factor,))
+        if not clues.requested and settings.recipe != "auto":
+            return Environments((soft_factor(denoiser, data, settings.recipe, count, settings.dispersion),))
+        if not clues.requested and data.prompt_count == 1:
+            return Environments((find_regimes(denoiser, data, count),))
+        found = group(data.prompts, clues, count, partial(model_viewers, denoiser, data, clues.views))
+    # The paper's recipes take what they are given, and test nothing.
+    return found if settings.recipe == "auto" else Environments(found.factors)

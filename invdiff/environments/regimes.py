@@ -3,19 +3,19 @@
 from functools import partial
 
 import torch
-from sklearn.cluster import KMeans
 from torch import Tensor
 
 from invdiff.batches import in_batches
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
-from invdiff.environments.clusters import SMALLEST_CLUSTER_SHARE
+from invdiff.environments.mixture import principal_components, scattered_start, settle
 from invdiff.environments.result import Factor
 from invdiff.objective import denoising_losses
 
 # At high noise the loss shows what the base expects from the condition alone.
 LEVELS = (1.0, 0.7)
 DEFAULT_COUNT = 3
+CEILING = 0.99
 
 
 def find_regimes(denoiser: Denoiser, data: Dataset, count: int | None = None) -> Factor:
@@ -25,7 +25,8 @@ def find_regimes(denoiser: Denoiser, data: Dataset, count: int | None = None) ->
 
     losses = in_batches(profile, denoiser.device, data.samples, data.conditions)
     # Without a ceiling, a handful of outliers would take a cluster for themselves.
-    losses = losses.minimum(losses.quantile(1 - SMALLEST_CLUSTER_SHARE, dim=0))
-    seed = int(torch.randint(2**31, ()))
-    labels = KMeans(count or DEFAULT_COUNT, n_init=3, random_state=seed).fit_predict(losses.numpy())
-    return Factor.from_labels("difficulty", torch.from_numpy(labels))
+    losses = losses.minimum(losses.quantile(CEILING, dim=0))
+    features = principal_components(losses)
+    start = scattered_start(features, count or DEFAULT_COUNT)
+    _, membership = settle(features, data.prompts, start, data.prompt_count, rounds=20)
+    return Factor.from_labels("difficulty", membership.argmax(1))

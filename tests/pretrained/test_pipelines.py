@@ -13,6 +13,7 @@ import torch
 from peft import LoraConfig
 
 import invdiff
+from benchmarks.pretrained import small_model
 from invdiff.backbones.pretrained.attachment import noise_seeds
 from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.hardware import seeded
@@ -171,7 +172,18 @@ def test_a_fine_tuned_base_lives_in_the_run(model, bars, pipeline, tmp_path):
     torch.testing.assert_close(run.pipeline().unet.state_dict(), fitted.base.unet.state_dict())
 
 
-def test_from_prompts_alone_with_blanks_left_out(model, tmp_path, monkeypatch, caplog):
+def test_prompts_that_the_model_reads_as_one_are_refused(model, tmp_path):
+    with pytest.raises(invdiff.InvdiffError, match="same after truncation to the 6 tokens"):
+        invdiff.audit(**QUICK, backbone=model, prompts=["a a a a a gull", "a a a a a wren"], out=tmp_path / "run")
+
+
+def test_from_prompts_alone_with_blanks_left_out(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(small_model, "TOKENS", 32)
+    with seeded(0):
+        small_model.untrained_pipeline(["a photo of a bird"], 8, widths=(32, 32)).save_pretrained(
+            model := tmp_path / "model"
+        )
+
     def blank_every_fourth(self, images):
         return images.masked_fill((torch.arange(len(images)) % 4 == 0).view(-1, 1, 1, 1), -1)
 

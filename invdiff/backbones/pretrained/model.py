@@ -158,10 +158,12 @@ class Pretrained(Denoiser):
     def encoding_key(self) -> str:
         """Stands for everything that `encode` and `describe` depend on."""
         settings = self.vae and {key: value for key, value in sorted(self.vae.config.items()) if key[0] != "_"}
-        return digest(self.vae, settings, self.side, self.shape, self.embedding and self.embedding.key)
+        return digest(
+            self.vae, settings, self.side, self.shape, self._view_sizes, self.embedding and self.embedding.key
+        )
 
     def _views(self, images: Tensor) -> dict[str, Tensor]:
-        views = pictures.summarise_thumbnails(images)
+        views = pictures.views_of(pictures.thumbnails(images))
         return views | ({"embedding": self.embedding(images)} if self.embedding else {})
 
     def describe(self, images: Tensor) -> Tensor:

@@ -43,6 +43,12 @@ class Texts:
             self.keys[number] = digest(self.model_key, tokens)
         return self.keys[number]
 
+    def truncated(self, text: str) -> list[int]:
+        """The tokens that are read of a text that is too long, and none for any other."""
+        tokenizer = self._parts("tokenizer")[0]
+        read = tokenizer(text, truncation=True).input_ids
+        return read if len(read) < len(tokenizer(text, verbose=False).input_ids) else []
+
     @torch.no_grad()
     def _encode(self, texts: list[str]) -> Record:
         encoded = self.pipeline.encode_prompt(

@@ -1,6 +1,7 @@
 """The images that a run is fitted on: a user's folder, or the demo's digits."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,13 @@ from torch.nn import functional as F
 
 from invdiff.errors import InvdiffError
 from invdiff.hardware import seeded
+from invdiff.storage import take
 from invdiff.tasks.image.layouts import list_images
 from invdiff.tasks.image.listing import Listing
-from invdiff.tasks.image.pixels import read_images, usual_side
+from invdiff.tasks.image.looking import without_blanks
+from invdiff.tasks.image.pixels import is_blank, read_images, usual_side
 from invdiff.tasks.image.presets import subset
-from invdiff.tasks.image.settings import ImageSettings
+from invdiff.tasks.image.settings import ImageSettings, PictureSettings
 from invdiff.tasks.prompted.examples import Examples, check_prompts, column_factor
 
 DEMO_SIDE = 16
@@ -37,29 +40,33 @@ def demo_digits(seed: int, side: int) -> Examples:
     return Examples.of(images, digits.tolist(), columns, [f"mnist-{row:04d}" for row in range(len(digits))])
 
 
-def list_data(folder: Path, settings: ImageSettings, captioned: bool = True) -> Listing:
+def list_data(folder: Path, settings: PictureSettings, captioned: bool = True) -> Listing:
     listing = list_images(folder, captioned=captioned)
     return subset(listing, settings.preset) if settings.preset else listing
 
 
 def label_columns(listing: Listing, names: Iterable[str]) -> dict[str, list[str]]:
     """Checked now, before any image is read."""
-    columns = {name: listing.column(name) for name in names}
+    columns = {name: listing.labels(name) for name in names}
     for name, values in columns.items():
         column_factor(name, values)
     return columns
 
 
-def read_image_set(settings: ImageSettings, columns: Iterable[str]) -> Examples:
+def read_image_set(settings: ImageSettings, columns: Iterable[str], drop_blanks: bool = True) -> Examples:
     """For models that take pixels, and treat each caption as a class."""
     if settings.data is None:
         if set(columns) - {"background"}:
             raise InvdiffError("The demo's only column is 'background'.")
         return demo_digits(settings.seed, settings.resolution or DEMO_SIDE)
     listing = list_data(Path(settings.data), settings)
+    check_prompts(listing.captions(settings.caption_column), settings.data, "image")
+    label_columns(listing, columns)
+    images = read_images(listing.paths, settings.resolution or usual_side(listing.paths))
+    blank = is_blank(images) & drop_blanks
+    if blank.any():
+        listing, images = without_blanks(listing, blank), take(images, ~blank)
     captions = listing.captions(settings.caption_column)
     check_prompts(captions, settings.data, "image")
-    labels, paths = label_columns(listing, columns), listing.paths
-    return Examples.of(
-        read_images(paths, settings.resolution or usual_side(paths)), captions, labels, listing.file_names
-    )
+    examples = Examples.of(images, captions, label_columns(listing, columns), listing.file_names)
+    return replace(examples, left_out=int(blank.sum()))

@@ -4,13 +4,15 @@ import logging
 import os
 import posixpath
 import unicodedata
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from invdiff.errors import InvdiffError, some_of
+from invdiff.tasks.image.folder_names import folder_prompts, is_kohya
 from invdiff.tasks.prompted.examples import tidy
 from invdiff.tasks.prompted.metadata import CAPTION_COLUMNS, read_metadata
 
@@ -25,6 +27,7 @@ TABLE_SUFFIXES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".xls", ".ods"}
 TABLE_STEMS = {"metadata", "captions"}
 CAPTION_SUFFIXES = (".txt", ".caption")
 METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+FILE_COLUMNS = ("file_name", "image", "filename", "file", "image_path", "file_path", "path")
 SPLITS = {
     "train": {"train", "training"},
     "valid": {"val", "valid", "validation", "dev"},
@@ -33,6 +36,10 @@ SPLITS = {
 MOST_IMAGES = 1_000_000
 
 log = logging.getLogger(__name__)
+
+
+class NoPrompts(InvdiffError):
+    """Nothing in the folder gives any image a prompt."""
 
 
 @dataclass(frozen=True)
@@ -62,15 +69,20 @@ class Listing:
     def file_names(self) -> list[str]:
         return list(self.table["file_name"])
 
-    def column(self, name: str) -> list[str]:
+    def without(self, rows: Sequence[bool]) -> "Listing":
+        return replace(self, table=self.table[[not row for row in rows]])
+
+    def labels(self, name: str) -> list[str]:
+        """A column that may have gaps."""
         if name.lower() not in self.table:
             raise InvdiffError(f"{self.origin} has no column '{name}'. It has: {some_of(list(self.table), 12)}.")
-        values = self.table[name.lower()]
-        if (values == "").any():
-            raise InvdiffError(
-                f"{self.origin} has no '{name}' for {some_of(list(self.table['file_name'][values == '']))}."
-            )
-        return list(map(tidy, values))
+        return list(map(tidy, self.table[name.lower()]))
+
+    def column(self, name: str) -> list[str]:
+        values = self.labels(name)
+        if bare := [file for file, value in zip(self.file_names, values, strict=True) if not value]:
+            raise InvdiffError(f"{self.origin} has no '{name}' for {some_of(bare)}.")
+        return values
 
     def captions(self, name: str | None) -> list[str]:
         present = [name] if name else [column for column in CAPTION_COLUMNS if column in self.table]
@@ -132,13 +144,23 @@ def visible_files(folder: Path) -> list[Path]:
     return sorted(found)
 
 
+def read_file_table(path: Path) -> pd.DataFrame:
+    # In Parquet, `image` holds the pictures themselves.
+    keys = FILE_COLUMNS[:1] if path.suffix.lower() == ".parquet" else FILE_COLUMNS
+    table = read_metadata(path, *keys)
+    return table.rename(columns={next(key for key in keys if key in table): "file_name"})
+
+
 def from_metadata(folder: Path, metadata: list[Path], images: list[Path], unused: set[str]) -> Listing:
     if len({path.parent for path in metadata}) < len(metadata):
         raise InvdiffError(f"Keep one metadata file in each folder. Found {some_of(metadata)}.")
-    tables = [read_metadata(path) for path in metadata]
+    tables = [read_file_table(path) for path in metadata]
     # macOS and editors encode the same accent differently.
     on_disk = {image.relative_to(folder).as_posix() for image in images}
-    spelt = {unicodedata.normalize("NFC", name): name for name in on_disk}
+    # A table may also give bare names for images that lie in a sub-folder.
+    uses = Counter(map(posixpath.basename, on_disk))
+    bare = {posixpath.basename(name): name for name in on_disk if uses[posixpath.basename(name)] == 1}
+    spelt = {unicodedata.normalize("NFC", key): name for key, name in (bare | {one: one for one in on_disk}).items()}
     for path, table in zip(metadata, tables, strict=True):
         names = names_within(folder, path.parent, table["file_name"], path)
         table["file_name"] = [
@@ -174,18 +196,27 @@ def from_names(folder: Path, images: list[Path], notes: list[Path | None], capti
     else:
         loose = [image.name for image in images if image.parent == folder]
         if loose and captioned:
-            raise InvdiffError(
+            raise (NoPrompts if len(loose) == len(images) else InvdiffError)(
                 f"{folder} has no prompt for {some_of(loose)}. "
                 "Add a metadata.csv with file_name and text, or put the images in a sub-folder for each prompt."
             )
-        captions = [image.parent.name for image in images]
+        parents = {image.parent for image in images}
+        prompts = folder_prompts(folder, parents) if captioned else {parent: parent.name for parent in parents}
+        captions = [prompts[image.parent] for image in images]
     table = pd.DataFrame({"file_name": [image.relative_to(folder).as_posix() for image in images], "text": captions})
     return Listing.checked(folder, table, str(folder))
 
 
 def unused_splits(folder: Path, files: list[Path], split: str) -> set[str]:
     """The sub-folders beside that of `split`. With no other split in sight, `train` is a prompt like `car`."""
-    tops = {file.relative_to(folder).parts[0] for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
+    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+    tops = {image.relative_to(folder).parts[0] for image in images}
+    trained = {home.parent.name for home in {image.parent for image in images} if is_kohya(home)} & tops
+    if trained and tops - trained:
+        log.warning(
+            f"Using only the training pictures in {folder / min(trained)}, and not {some_of(sorted(tops - trained))}."
+        )
+        return tops - trained
     names = {top.lower() for top in tops}
     if not (names & SPLITS["train"] and names & (SPLITS["valid"] | SPLITS["test"])):
         return set()
@@ -211,7 +242,7 @@ def list_folder(folder: Path, files: list[Path], captioned: bool, split: str = "
     tables = sorted(one for one in others if one.suffix.lower() in TABLE_SUFFIXES or one.stem.lower() in TABLE_STEMS)
     if tables and captioned:
         raise InvdiffError(
-            f"Found {some_of(tables)} but no metadata.csv. If it holds the captions, name it metadata.csv "
-            "(or .jsonl, .parquet); if not, move it out of the folder."
+            f"Found {some_of(tables)} but no metadata.csv. If it holds the captions, save it as metadata.csv "
+            "(or .jsonl, .parquet) with the columns file_name and text; if not, move it out of the folder."
         )
     return from_names(folder, images, notes, captioned)

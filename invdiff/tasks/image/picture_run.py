@@ -1,6 +1,6 @@
 """What a run of any image model can do."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -8,11 +8,11 @@ from PIL import Image
 from torch import Tensor
 
 from invdiff.evaluation import Evaluation
-from invdiff.run_folder import StrPath
+from invdiff.run_folder import BASE_SAMPLES, StrPath
 from invdiff.sampling import Sampler
 from invdiff.tasks.image.grids import environment_grid, sample_grid
 from invdiff.tasks.image.judges.settings import Judging
-from invdiff.tasks.image.pixels import SavedPictures, to_pictures, write_image_folder
+from invdiff.tasks.image.pixels import SavedPictures, as_tile, file_tile, to_pictures, write_image_folder
 from invdiff.tasks.image.settings import ImageSettings
 from invdiff.tasks.prompted.examples import Examples
 from invdiff.tasks.prompted.run import Manifest, PromptedRun, SampleRequest
@@ -44,6 +44,12 @@ class PictureRun(PromptedRun[Record]):
         grid = sample_grid(self.sampler, self.prompts, self.manifest.settings.seed, self.shown)
         grid.save(folder / self.PICTURES["Samples"])
         environment_grid(examples.data, self.factors, self.decode).save(folder / self.PICTURES["Environments"])
+
+    def _pictures_of(self, examples: Examples) -> Callable[[int], bytes]:
+        settings = self.manifest.settings
+        if not (settings.data or settings.prompts):
+            return lambda row: as_tile(to_pictures(examples.data.samples[row, None])[0])
+        return lambda row: file_tile(Path(settings.data or self.path / BASE_SAMPLES, examples.names[row]))
 
     def _generate(self, sampler: Sampler, request: SampleRequest) -> Iterator[Image.Image]:
         for batch in sampler.batches(sampler.each_prompt(request.num), request.seed):

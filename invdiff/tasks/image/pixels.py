@@ -4,6 +4,7 @@ import os
 import struct
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from io import BytesIO
 from pathlib import Path
 from statistics import median_low
 from typing import Any
@@ -19,6 +20,7 @@ from invdiff.progress import track
 from invdiff.storage import collect
 
 DEFAULT_SIDES = (8, 32)
+TILE = 208
 PIXELS_AT_ONCE = 2**20
 MOST_BYTES_LISTED = 2**32
 # Pillow refuses larger images from their header.
@@ -44,19 +46,33 @@ def usual_side(paths: Sequence[Path], largest: int = DEFAULT_SIDES[1]) -> int:
     return min(max(median_low(sides or [0]), DEFAULT_SIDES[0]), largest)
 
 
-def read_image(path: Path, side: int) -> np.ndarray:
-    """Upright RGB, the centre square, [side, side, 3]. Transparent parts are white."""
+def eight_bits(image: Image.Image, path: Path) -> Image.Image:
+    """Pillow's own conversion clips 16-bit values where it should scale them."""
+    values = np.asarray(image)
+    if 0 < values.max() < 2**12:
+        raise InvdiffError(
+            f"{path} (16-bit pixels that stay under 4,096, so nearly black: scale them to the full range)"
+        )
+    return Image.fromarray((values / 257).round().clip(0, 255).astype(np.uint8))
+
+
+def read_picture(path: Path, side: int) -> Image.Image:
+    """Upright RGB, to be shown at `side` pixels. Transparent parts are white."""
     with open_image(path) as opened:
         opened.draft("RGB", (4 * side, 4 * side))
         if opened.mode == "F" or (opened.mode == "I" and opened.format == "TIFF"):
             raise InvdiffError(f"{path} (32-bit pixels, whose range is unknown: save it with 8 or 16 bits)")
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith("I"):
-        # Pillow's own conversion clips 16-bit values where it should scale them.
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
+        image = eight_bits(image, path)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(ImageOps.fit(image.convert("RGB"), (side, side), Image.Resampling.BILINEAR))
+    return image.convert("RGB")
+
+
+def read_image(path: Path, side: int) -> np.ndarray:
+    """The centre square, [side, side, 3]."""
+    return np.asarray(ImageOps.fit(read_picture(path, side), (side, side), Image.Resampling.BILINEAR))
 
 
 def as_tensor(arrays: Sequence[np.ndarray]) -> Tensor:
@@ -88,9 +104,9 @@ def read_images(paths: Sequence[Path], side: int) -> Tensor:
     return collect(([batch] for batch in image_batches(paths, side)), len(paths))[0]
 
 
-def check_images(paths: Sequence[Path]) -> None:
-    for _ in image_batches(paths, DEFAULT_SIDES[1], "Checking images"):
-        pass
+def check_images(paths: Sequence[Path]) -> Tensor:
+    """Refuse those that cannot be read, and say which are blank: [N]."""
+    return torch.cat([is_blank(batch) for batch in image_batches(paths, DEFAULT_SIDES[1], "Checking images")])
 
 
 def to_bytes(images: Tensor) -> Tensor:
@@ -106,9 +122,20 @@ def to_pictures(images: Tensor) -> list[Image.Image]:
     return [Image.fromarray(array) for array in to_bytes(images).permute(0, 2, 3, 1).numpy()]
 
 
+def as_tile(picture: Image.Image) -> bytes:
+    """A JPEG for the report, of the whole picture."""
+    resampling = Image.Resampling.NEAREST if max(picture.size) <= DEFAULT_SIDES[1] else Image.Resampling.LANCZOS
+    ImageOps.pad(picture, (TILE, TILE), resampling, "white").save(file := BytesIO(), "JPEG", quality=80)
+    return file.getvalue()
+
+
+def file_tile(path: Path) -> bytes:
+    return as_tile(read_picture(path, TILE))
+
+
 def is_blank(images: Tensor) -> Tensor:
-    """[B]: all black, as a safety checker leaves an image."""
-    return (images == -1).flatten(1).all(1)
+    """[B]: all black, as a safety checker leaves an image, give or take a lossy format's rounding."""
+    return images.flatten(1).amax(1) < 2.5 / 127.5 - 1
 
 
 def file_name(number: int) -> str:

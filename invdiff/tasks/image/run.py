@@ -47,4 +47,5 @@ class ImageRun(PictureRun[ImageManifest]):
         return run
 
     def read_examples(self, settings: ImageSettings) -> Examples:
-        return read_image_set(settings.model_copy(update={"resolution": self.manifest.side}), settings.attributes)
+        settings = settings.model_copy(update={"resolution": self.manifest.side})
+        return read_image_set(settings, settings.attributes, drop_blanks=self.manifest.left_out > 0)

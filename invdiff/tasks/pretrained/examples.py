@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -18,7 +19,7 @@ from invdiff.sampling import Sampler
 from invdiff.storage import collect
 from invdiff.tasks.image.listing import Listing
 from invdiff.tasks.image.pixels import as_tensor, is_blank, read_image, to_pictures, write_captioned
-from invdiff.tasks.prompted.examples import SAMPLES_PER_PROMPT, Examples, are_classes, numbered
+from invdiff.tasks.prompted.examples import SAMPLES_PER_PROMPT, Examples, are_classes, check_distinct, numbered
 
 NO_PROMPT = "(no prompt)"
 MOST_CAPTION_GROUPS = 20
@@ -72,6 +73,11 @@ def captions_of(base: Pretrained, listing: Listing, column: str | None) -> list[
     return listing.captions(column) if base.texts.conditional else [NO_PROMPT] * len(listing.table)
 
 
+def check_truncation(base: Pretrained, prompts: Sequence[str]) -> None:
+    if base.texts.conditional:
+        check_distinct(prompts, list(map(base.texts.truncated, prompts)))
+
+
 def unencoded(
     base: Pretrained,
     listing: Listing,
@@ -88,7 +94,7 @@ def unencoded(
 def encoded(base: Pretrained, listing: Listing, examples: Examples) -> Examples:
     samples, percepts = encode_files(base, listing.paths)
     data = Dataset(samples, examples.data.conditions, examples.data.prompts, percepts, examples.data.bank)
-    return Examples(data, examples.names, examples.prompts, examples.columns)
+    return replace(examples, data=data)
 
 
 def generate_images(base: Pretrained, prompts: list[str], num: int, seed: int, folder: Path) -> int:

@@ -1,29 +1,44 @@
 """From a pretrained pipeline, with images or with prompts alone, to a run folder."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.backbones.pretrained.pipelines import load_pipeline, signature, usual_guidance_scale
+from invdiff.environments import Clues
 from invdiff.errors import InvdiffError
 from invdiff.journal import note
 from invdiff.method import pretrain
 from invdiff.run_folder import BASE_SAMPLES, LORA_FILE
 from invdiff.tasks.image.image_set import label_columns, list_data
+from invdiff.tasks.image.looking import (
+    blank_notes,
+    load_vocabulary,
+    look_at,
+    read_clues,
+    vocabulary_for,
+    without_blanks,
+)
 from invdiff.tasks.image.pixels import check_images
 from invdiff.tasks.image.settings import GUIDE_SIZES, ImageSettings
 from invdiff.tasks.pretrained.base import as_base, explaining_memory, freeze
 from invdiff.tasks.pretrained.estimate import estimate
-from invdiff.tasks.pretrained.examples import captions_of, encoded, generate_images, unencoded
+from invdiff.tasks.pretrained.examples import captions_of, check_truncation, encoded, generate_images, unencoded
 from invdiff.tasks.pretrained.export import best_scale, lora_of
 from invdiff.tasks.pretrained.run import PretrainedManifest, PretrainedRun
+from invdiff.tasks.prompted.aim import Aim, kept_prompts
 from invdiff.tasks.prompted.examples import Examples, tidy
-from invdiff.tasks.prompted.fitting import Aim, fit_prompted, kept_prompts
+from invdiff.tasks.prompted.fitting import fit_prompted
 from invdiff.workspace import staged
 
 # A large model's batches are small, so it takes more of them.
 LARGE_MODEL_STEPS = 2000
 IMAGES_A_PROMPT = {"small": 300, "large": 100}
+ONE_PROMPT = (
+    "A shortcut shows only across two or more prompts. With one, name the environments: "
+    '--environments "NAME=VALUE|VALUE", COLUMN or FILE.csv.'
+)
 
 log = logging.getLogger(__name__)
 
@@ -43,21 +58,38 @@ def with_defaults(settings: ImageSettings, base: Pretrained) -> ImageSettings:
     return settings.model_copy(update=defaults)
 
 
-def from_data(base: Pretrained, folder: Path, settings: ImageSettings, train_guide: bool) -> tuple[Examples, Aim]:
+def from_data(
+    base: Pretrained, folder: Path, settings: ImageSettings, train_guide: bool
+) -> tuple[Examples, Aim, Clues, list[str]]:
+    """The last is sentences for the findings."""
     listing = list_data(folder, settings, base.texts.conditional)
+    captions_of(base, listing, settings.caption_column)
+    label_columns(listing, settings.label_columns)
+    blank = check_images(listing.paths)
+    listing = without_blanks(listing, blank)
     captions = captions_of(base, listing, settings.caption_column)
     examples = unencoded(base, listing, captions, label_columns(listing, settings.label_columns))
+    examples = replace(examples, left_out=int(blank.sum()))
+    check_truncation(base, examples.prompts)
     aim = Aim.of(settings, examples)
+    if len(examples.prompts) < 2 and not settings.named_environments:
+        raise InvdiffError(ONE_PROMPT)
+    vocabulary = vocabulary_for(settings, listing.paths, aim)
     if settings.data:
-        check_images(listing.paths)
         log.warning(estimate(base, settings, len(captions), train_guide))
-    return encoded(base, listing, examples), aim
+    clues, notes = Clues(), list[str]()
+    if vocabulary:
+        clues, notes = read_clues(look_at(listing.paths), vocabulary, settings, examples, captions)
+    return encoded(base, listing, examples), aim, clues, [*notes, *blank_notes(examples)]
 
 
 def generate_data(base: Pretrained, folder: Path, settings: ImageSettings, train_guide: bool) -> int:
     assert settings.prompts and settings.num
     prompts = sorted(set(map(tidy, settings.prompts)))
     kept_prompts(settings.keep, prompts)
+    check_truncation(base, prompts)
+    if vocabulary := load_vocabulary(settings, base.side):
+        vocabulary.encoder.check_prompts(prompts)
     log.warning(estimate(base, settings, len(prompts) * settings.num, train_guide))
     log.info(f"Generating {settings.num} images for each of {len(prompts)} prompts.")
     return generate_images(base, prompts, settings.num, settings.seed + 20, folder)
@@ -75,14 +107,14 @@ def fit_pretrained(settings: ImageSettings, folder: Path, overwrite: bool, train
     with staged(folder, replace=overwrite, new_run=True) as scratch:
         images = Path(settings.data or scratch / BASE_SAMPLES)
         blanks = 0 if settings.data else generate_data(base, images, settings, train_guide)
-        examples, aim = from_data(base, images, settings, train_guide)
+        examples, aim, clues, notes = from_data(base, images, settings, train_guide)
         note(examples.data.samples, examples.data.percepts, examples.data.conditions, base.texts.texts)
         if settings.base_steps:
             log.info("Fine-tuning the base.")
             pretrain(base.requires_grad_(True), examples.data, settings.base_steps, settings.seed)
             freeze(base, settings)
 
-        fitted = fit_prompted(base, examples, aim, settings, train_guide)
+        fitted = fit_prompted(base, examples, aim, settings, train_guide, clues, notes)
         manifest = PretrainedManifest(
             side=base.side, original=original, signature=signature(base.unet), **fitted.record
         )

@@ -103,11 +103,13 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
 
     def read_examples(self, settings: ImageSettings) -> Examples:
         listing = list_data(Path(settings.data or self.path / BASE_SAMPLES), settings, self.base.texts.conditional)
+        blank = check_images(listing.paths)
+        if self.manifest.left_out:
+            listing = listing.without(blank.tolist())
         captions, columns = (
             captions_of(self.base, listing, settings.caption_column),
             label_columns(listing, settings.attributes),
         )
-        check_images(listing.paths)
         return encoded(self.base, listing, unencoded(self.base, listing, captions, columns, self.prompts))
 
     def _unblanked(self, drawn: Dataset) -> Dataset:

@@ -11,8 +11,14 @@ from invdiff.tasks.prompted.examples import Examples, column_factor, tidy
 from invdiff.tasks.prompted.metadata import read_metadata
 
 
-def write_environments(path: Path, examples: Examples, environments: Environments) -> None:
-    table = environment_table(environments, examples.data.prompts)
+def write_environments(
+    path: Path,
+    examples: Examples,
+    environments: Environments,
+    wanted: list[float] | None = None,
+    kept: Sequence[int] = (),
+) -> None:
+    table = environment_table(environments, examples.data.prompts, wanted, kept)
     table["environment"] = table["environment"].map(as_cell)
     # With ./ in front, a file name is no formula and still names its file.
     table.insert(0, "file_name", [f"./{name}" if name.startswith(FORMULA_STARTS) else name for name in examples.names])
@@ -29,10 +35,9 @@ def read_environments(path: Path, names: Sequence[str]) -> Factor:
     faults = {
         "lists these more than once": table.index[table.index.duplicated()],
         "lists samples that the data lacks": table.index.difference(names),
-        "has no environment for": sorted(set(names).difference(table.index[table["environment"] != ""])),
     }
     for fault, rows in faults.items():
         if len(rows):
             raise InvdiffError(f"{path} {fault}: {some_of(list(rows))}.")
-    values = table["environment"][list(names)]
+    values = table["environment"].reindex(names, fill_value="")
     return column_factor(path.name, [tidy(one[1:] if as_cell(one[1:]) == one else one) for one in values])

@@ -52,8 +52,20 @@ def check_prompts(captions: Sequence[str], origin: str, noun: str) -> None:
         )
 
 
+def check_distinct(prompts: Sequence[str], truncated: Sequence[Sequence[int]]) -> None:
+    """`truncated` has the tokens that a model reads of each prompt that is too long for it, and none for the others."""
+    seen: dict[tuple[int, ...], str] = {}
+    for prompt, tokens in zip(prompts, truncated, strict=True):
+        if tokens and (first := seen.setdefault(tuple(tokens), prompt)) != prompt:
+            raise InvdiffError(
+                f"The prompts '…{first[-40:]}' and '…{prompt[-40:]}' are the same after truncation to the "
+                f"{len(tokens)} tokens that the model reads. Put what differs first, or name a column of shorter ones "
+                "with --caption-column."
+            )
+
+
 def column_factor(name: str, values: Sequence[object]) -> Factor:
-    sizes = Counter(map(str, values))
+    sizes = Counter(filter(None, map(str, values)))
     if not 2 <= len(sizes) <= MOST_ENVIRONMENTS:
         raise InvdiffError(f"The column '{name}' needs 2 to {MOST_ENVIRONMENTS} distinct values, and has {len(sizes)}.")
     rare = [repr(value) for value, count in sizes.items() if count < SAMPLES_PER_VALUE]
@@ -73,6 +85,8 @@ class Examples:
     names: list[str]
     prompts: list[str]
     columns: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    left_out: int = 0
+    """Black pictures, which are not among them."""
 
     @classmethod
     def of(

@@ -2,75 +2,35 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from invdiff.data import cross_table
 from invdiff.denoiser import Denoiser
-from invdiff.environments import Environments, Factor, find_environments
-from invdiff.environments.clusters import SMALLEST_CLUSTER
-from invdiff.errors import InvdiffError, some_of
-from invdiff.findings import cell_rows, describe
+from invdiff.environments import Clues, Environments, find_environments
+from invdiff.errors import some_of
+from invdiff.findings import cell_rows
 from invdiff.journal import note
 from invdiff.method import Outcome, base_sampler, debias, pretrain
-from invdiff.tasks.prompted.environment_file import read_environments, write_environments
-from invdiff.tasks.prompted.examples import Examples, tidy
+from invdiff.tasks.prompted.account import account_of
+from invdiff.tasks.prompted.aim import Aim
+from invdiff.tasks.prompted.environment_file import write_environments
+from invdiff.tasks.prompted.examples import Examples
 from invdiff.tasks.prompted.plugins import Backbone, is_trained
 from invdiff.tasks.prompted.run import FactorRecord, PromptedRun
+from invdiff.tasks.prompted.sentences import empty_cells, sentences, untested
 from invdiff.tasks.prompted.settings import PromptedSettings
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Aim:
-    """What the user has said of the environments, checked against the data. `GuideConfig` explains the last two."""
-
-    supplied: Factor | None
-    wanted: list[float] | None
-    kept: list[int]
-
-    @classmethod
-    def of(cls, settings: PromptedSettings, examples: Examples) -> "Aim":
-        if (settings.environment_count or 0) * SMALLEST_CLUSTER > len(examples.names):
-            raise InvdiffError(
-                f"{len(examples.names)} samples are too few for {settings.environment_count} environments: "
-                f"each needs {SMALLEST_CLUSTER}."
-            )
-        for column in settings.attributes:
-            examples.factor(column)
-        supplied = None
-        if settings.environment_file:
-            supplied = read_environments(Path(settings.environment_file), examples.names)
-        elif settings.environment_column:
-            supplied = examples.factor(settings.environment_column)
-        elif len(examples.prompts) < 2:
-            raise InvdiffError(
-                "A shortcut shows only across two or more prompts. With one, name the environments: "
-                "--environments COLUMN or FILE.csv."
-            )
-        wanted = None
-        if settings.shares and supplied:
-            if set(settings.shares) != set(supplied.names):
-                raise InvdiffError(f"--shares must name exactly these environments: {some_of(supplied.names, 64)}.")
-            wanted = [settings.shares[name] / sum(settings.shares.values()) for name in supplied.names]
-        return cls(supplied, wanted, kept_prompts(settings.keep, examples.prompts))
-
-
-def kept_prompts(keep: Sequence[str], prompts: list[str]) -> list[int]:
-    texts = {tidy(text) for text in keep}
-    if unknown := sorted(texts.difference(prompts)):
-        raise InvdiffError(f"--keep names {unknown[0]!r}, and the prompts are: {some_of(prompts, 12)}.")
-    if len(texts) == len(prompts):
-        raise InvdiffError("--keep names every prompt, which leaves nothing to balance.")
-    return sorted(map(prompts.index, texts))
-
-
-@dataclass(frozen=True)
 class Fitted:
     environments: Environments
+    aim: Aim
     outcome: Outcome
     record: dict[str, Any]
     """The fields that every `Manifest` has."""
@@ -79,7 +39,7 @@ class Fitted:
         """Give `run` the model, and write its files. `base` is the part of the base that lives in the run."""
         run.sampler, run.factors = self.outcome.sampler, self.environments.factors
         run.write_model(folder, base)
-        write_environments(folder / "environments.csv", examples, self.environments)
+        write_environments(folder / "environments.csv", examples, self.environments, self.aim.wanted, self.aim.kept)
         run.draw_pictures(folder, examples)
 
 
@@ -95,16 +55,28 @@ def prepare_base(
         pretrain(base, data, steps, settings.seed)
 
 
-def fit_prompted(base: Denoiser, examples: Examples, aim: Aim, settings: PromptedSettings, train_guide: bool) -> Fitted:
+def fit_prompted(
+    base: Denoiser,
+    examples: Examples,
+    aim: Aim,
+    settings: PromptedSettings,
+    train_guide: bool,
+    clues: Clues | None = None,
+    notes: Sequence[str] = (),
+) -> Fitted:
+    """`notes` are further sentences for the findings."""
     data, prompts = examples.data, examples.prompts
     log.info("Finding environments.")
-    if aim.supplied and aim.wanted:
-        # A mix can be unwanted without being tied to the prompts.
-        environments = Environments((aim.supplied,))
+    clues = replace(clues or Clues(), labels=aim.supplied, wanted=aim.wanted)
+    environments = find_environments(base, data, settings, clues=clues)
+    note(data.prompts, aim.wanted, aim.kept, environments.fixed, *(one.membership for one in environments.factors))
+    tables = [(one, cross_table(data.prompts, one.labels, len(one.names))) for one in environments.factors]
+    if account := account_of(environments, data.prompts, aim.attributes):
+        headline, details = sentences(account, prompts, "what the model's own summaries show")
     else:
-        environments = find_environments(base, data, settings, aim.supplied)
-    note(data.prompts, aim.wanted, aim.kept, *(factor.membership for factor in environments.factors))
-    findings = describe(environments, data.prompts, prompts)
+        headline, details = [], [untested(*pair) for pair in tables]
+    empty = [sentence for pair in tables if not environments.objection for sentence in empty_cells(*pair, prompts)]
+    findings = [*headline, *details, *empty, *aim.notes, *notes]
     outcome = Outcome(base_sampler(base, data, settings))
     if train_guide and not environments.objection:
         log.info("Training the guide.")
@@ -120,11 +92,14 @@ def fit_prompted(base: Denoiser, examples: Examples, aim: Aim, settings: Prompte
         "prompts": prompts,
         "data_fingerprint": examples.fingerprint(),
         "findings": findings,
-        "shortcut_found": environments.objection is None if settings.recipe == "auto" else None,
+        "headline": headline,
+        "account": account,
+        "shortcut_found": account and account.verdict == "found",
+        "left_out": examples.left_out,
         "factors": [
             FactorRecord(source=one.source, names=one.names, cells=cell_rows(one, data.prompts, prompts))
             for one in environments.factors
         ],
         "guide": guidance.config if guidance else None,
     }
-    return Fitted(environments, outcome, record)
+    return Fitted(environments, aim, outcome, record)

@@ -84,7 +84,7 @@ def read_metadata(path: Path, key: str = "file_name", *others: str) -> pd.DataFr
     table = as_texts(table, path)
     found = next((name for name in (key, *others) if name in table), None)
     if found is None:
-        raise NoSuchColumn(path, " or ".join([key, *others]))
+        raise NoSuchColumn(path, key)
     if table.empty:
         raise InvdiffError(f"{path} needs at least one row.")
     if (table[found] == "").any():

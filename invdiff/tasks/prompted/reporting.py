@@ -42,7 +42,9 @@ def tie_sentences(tally: Tally, prompts: Sequence[str], guided: bool) -> list[st
     """What the base ties to which prompts, how strongly, and what the guide makes of it."""
     groups = leanings(tally.before, tally.wanted)
     if not groups:
-        return [f"No prompt's samples lean to one side in {tally.subject} by more than chance."]
+        return [
+            f"No prompt's samples lean to one side in {tally.subject} by more than chance when the model draws them."
+        ]
     sentences = [f"The model {'ties its prompts to' if len(groups) > 1 else 'is uneven in'} {tally.subject}."]
     for value, rows in groups[:MOST_TIES]:
         names = some_of([f"'{prompts[row]}'" for row in rows], 6)
@@ -83,6 +85,11 @@ def measured_prompts(evaluation: Evaluation, prompts: Sequence[str]) -> Sequence
 
 
 def headline(evaluation: Evaluation, prompts: Sequence[str], guided: bool) -> list[str]:
+    if evaluation.formless:
+        return [
+            "The model's samples match their prompts no better than chance, so no bias figure is stated for them. "
+            "A model that invdiff trains needs more --base-steps."
+        ]
     prompts, paragraphs = measured_prompts(evaluation, prompts), dict[str, str]()
     for metric in evaluation.metrics.values():
         if (tally := metric.tally) and len(tally.before) == len(tally.after) == len(prompts):
@@ -96,7 +103,7 @@ def headline(evaluation: Evaluation, prompts: Sequence[str], guided: bool) -> li
 
 def by_prompt_sections(evaluation: Evaluation, prompts: Sequence[str], guided: bool) -> list[Section]:
     prompts, sections = measured_prompts(evaluation, prompts), []
-    for metric in evaluation.metrics.values():
+    for metric in () if evaluation.formless else evaluation.metrics.values():
         columns = {"Before" if guided else "Model": metric.before_by_prompt or []}
         columns |= {"After": metric.after_by_prompt or []} if guided else {}
         if all(len(scores) == len(prompts) for scores in columns.values()):

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
-from invdiff.environments import Factor
+from invdiff.environments import Factor, Verdict
 from invdiff.errors import InvdiffError, some_of
 from invdiff.evaluation import Evaluation, Metric, before_and_after, evaluate
 from invdiff.guidance import GuideConfig
@@ -25,7 +25,10 @@ from invdiff.run_folder import MANIFEST, StrPath, read_manifest, reading, write_
 from invdiff.sampling import Sampler
 from invdiff.settings import Validated
 from invdiff.tasks.prompted import reporting
+from invdiff.tasks.prompted.account import Account, Reported
+from invdiff.tasks.prompted.commands import fix_command, needs_fixing
 from invdiff.tasks.prompted.examples import Examples, tidy
+from invdiff.tasks.prompted.finding_sections import finding_sections
 from invdiff.tasks.prompted.settings import PromptedSettings
 from invdiff.tracking import record
 from invdiff.weights import load_guidance, save_networks, save_weights
@@ -51,6 +54,10 @@ class Manifest(Validated):
     shortcut_found: bool | None
     factors: list[FactorRecord]
     guide: GuideConfig | None
+    headline: list[str] = Field(default_factory=list)
+    """The first of `findings`."""
+    account: Account | None = None
+    left_out: int = 0
 
 
 class SampleRequest(Validated):
@@ -66,11 +73,12 @@ def check_sample_count(num: int, prompt_count: int) -> None:
 
 
 Record = TypeVar("Record", bound=Manifest)
+Saved = TypeVar("Saved", bound=Validated)
 # Further metrics, from the samples drawn before and after and from the run's examples.
 Judge = Callable[[Sequence[Dataset], Examples], dict[str, Metric]]
 
 
-def read_record(folder: Path, kind: type[Record]) -> Record:
+def read_record(folder: Path, kind: type[Saved]) -> Saved:
     with reading(folder / MANIFEST):
         return kind.model_validate(read_manifest(folder))
 
@@ -131,6 +139,11 @@ class PromptedRun(ABC, Generic[Record]):
         return self.manifest.shortcut_found
 
     @property
+    def verdict(self) -> Verdict | None:
+        """None under those recipes too, and for a run of format 1 or 2."""
+        return self.manifest.account.verdict if self.manifest.account else None
+
+    @property
     def has_guide(self) -> bool:
         return self.manifest.guide is not None
 
@@ -147,7 +160,22 @@ class PromptedRun(ABC, Generic[Record]):
     def headline(self, evaluation: Evaluation | None = None) -> list[str]:
         """The result in plain words, in a few paragraphs."""
         paragraphs = reporting.headline(evaluation or self.evaluation, self.prompts, self.has_guide)
-        return self.findings[:1] + paragraphs if self.shortcut_found is False else paragraphs
+        return (self.manifest.headline or (self.findings[:1] if self.shortcut_found is False else [])) + paragraphs
+
+    def _fix(self, finding: Reported) -> str:
+        """The command that would balance a finding, unless this run has."""
+        manifest = self.manifest
+        if not (manifest.account and manifest.settings.data and needs_fixing(finding)):
+            return ""
+        if finding.environment and self.has_guide:
+            return ""
+        options = {"task": "table" if manifest.task == "table" else "image", "backbone": manifest.settings.backbone}
+        options |= manifest.settings.model_dump(exclude_defaults=True)
+        return fix_command(finding, options, bool(manifest.account.fixed), private=True)
+
+    def _pictures_of(self, examples: Examples) -> Callable[[int], bytes] | None:
+        """From a sample's row to a JPEG of it, if the samples are pictures."""
+        return None
 
     def _picture_section(self, name: str, heading: str, note: str) -> list[Section]:
         path = self.pictures[name]
@@ -161,8 +189,11 @@ class PromptedRun(ABC, Generic[Record]):
         *cells, (title, metrics) = self.tables(evaluation).items()
         gaps = "A shortcut shows as a lopsided row. In an empty cell, a guide has no real sample to learn from."
         samples = ("Samples before and after", "Both start from the same noise.") if self.has_guide else ("Samples", "")
+        account, picture = self.manifest.account, self._pictures_of(examples)
+        found = finding_sections(account, self.prompts, self._fix, picture) if account else []
         return [
-            *self._example_sections(examples),
+            *found,
+            *([] if found and picture else self._example_sections(examples)),
             *(Section(heading, gaps, rows=rows, counts=True) for heading, rows in cells),
             *self._picture_section("Samples", *samples),
             Section(title, reporting.METRICS_NOTE, rows=metrics),

@@ -2,15 +2,16 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from invdiff.settings import Names, Settings
+from invdiff.errors import InvdiffError, some_of
+from invdiff.settings import MOST_ENVIRONMENTS, GroupingSettings, Names, Settings, in_words, is_file, is_in_words
 
 
-class PromptedSettings(Settings):
-    backbone: str
+class AimSettings(GroupingSettings):
+    """The data, and what the user says of its environments."""
+
     data: str | None
     attributes: Names = Field(default_factory=list)
-    """Columns of true attribute labels. Only evaluation reads them."""
-    base_steps: int | None = Field(None, ge=1, le=200_000)
+    """Columns of true attribute labels. They are tabulated and measured, and never reach fitting."""
     keep: Names = Field(default_factory=list)
     """Prompts whose mix of environments is a fact."""
     shares: dict[str, Annotated[float, Field(ge=0)]] | None = None
@@ -22,27 +23,48 @@ class PromptedSettings(Settings):
         if not isinstance(value, str):
             return value
         pairs = [part.rpartition("=") for part in value.split(",")]
-        shares = {name.strip(): share for name, _, share in pairs}
+        shares = {" ".join(name.split()): share for name, _, share in pairs}
         if "" in shares or len(shares) < len(pairs):
             raise ValueError("write each environment once, as in water=0.7,land=0.3")
         return shares
 
     @model_validator(mode="after")
     def _refuse_unreachable_mix(self) -> Self:
-        if (self.keep or self.shares) and self.recipe != "auto":
-            raise ValueError("only the auto recipe takes keep or shares")
         if self.shares is not None and not any(self.shares.values()):
             raise ValueError("shares cannot all be 0")
-        if self.shares and not self.environment_column:
-            raise ValueError("shares need named environments: give a column, or an audit's environments.csv")
+        if self.shares and len(self.named_environments) != 1:
+            raise ValueError("shares need one set of named environments: words, a column, or an environments.csv")
+        for text in self.worded_environments:
+            self.wanted_of(in_words(text)[1])
         return self
 
+    def wanted_of(self, names: list[str]) -> list[float] | None:
+        if not self.shares:
+            return None
+        if set(self.shares) != set(names):
+            raise InvdiffError(f"--shares must name exactly these environments: {some_of(names, MOST_ENVIRONMENTS)}.")
+        return [self.shares[name] / sum(self.shares.values()) for name in names]
+
     @property
-    def environment_file(self) -> str | None:
-        name = self.environment_column
-        return name if name and name.lower().endswith(".csv") else None
+    def worded_environments(self) -> list[str]:
+        return list(filter(is_in_words, self.named_environments))
+
+    @property
+    def labelled_environments(self) -> list[str]:
+        """Columns and files."""
+        return [name for name in self.named_environments if not is_in_words(name)]
 
     @property
     def label_columns(self) -> list[str]:
-        named = None if self.environment_file else self.environment_column
-        return [*self.attributes, *([named] if named else [])]
+        return [*self.attributes, *(name for name in self.labelled_environments if not is_file(name))]
+
+
+class PromptedSettings(AimSettings, Settings):
+    backbone: str
+    base_steps: int | None = Field(None, ge=1, le=200_000)
+
+    @model_validator(mode="after")
+    def _refuse_mix_without_auto(self) -> Self:
+        if (self.keep or self.shares) and self.recipe != "auto":
+            raise ValueError("only the auto recipe takes keep or shares")
+        return self

@@ -7,7 +7,8 @@ import torch
 
 from invdiff.errors import InvdiffError
 from invdiff.tasks.prompted import plugins
-from invdiff.tasks.prompted.fitting import Aim, fit_prompted, prepare_base
+from invdiff.tasks.prompted.aim import Aim
+from invdiff.tasks.prompted.fitting import fit_prompted, prepare_base
 from invdiff.tasks.table.portraits import contrasts
 from invdiff.tasks.table.rows import Rows
 from invdiff.tasks.table.run import Columns, TableManifest, TableRun
@@ -43,7 +44,8 @@ def fit_table(
     fitted = fit_prompted(base, examples, aim, settings, train_guide)
     run = TableRun(folder, TableManifest(columns=columns, **fitted.record))
     run.frame = frame
-    run.findings[1:1] = contrasts(run.training_rows(examples), fitted.environments)
+    after = max(1, len(run.manifest.headline))
+    run.findings[after:after] = contrasts(run.training_rows(examples), fitted.environments)
     with staged(folder, replace=overwrite, new_run=True) as scratch:
         fitted.write(run, scratch, examples, base)
     run.measure(examples)

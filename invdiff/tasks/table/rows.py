@@ -41,13 +41,17 @@ class Rows:
             )
         return cls(table, table.attrs["spellings"][present[0]], origin)
 
-    def column(self, name: str) -> list[str]:
+    def labels(self, name: str) -> list[str]:
+        """A column that may have gaps."""
         if name.lower() not in self.table:
             raise InvdiffError(f"{self.origin} has no column '{name}'. It has: {some_of(list(self.table), 12)}.")
-        values = self.table[name.lower()]
-        if (values == "").any():
-            raise InvdiffError(f"{self.origin} has no '{name}' in data row {self._rows(values == '')}.")
-        return list(map(tidy, values))
+        return list(map(tidy, self.table[name.lower()]))
+
+    def column(self, name: str) -> list[str]:
+        values = self.labels(name)
+        if "" in values:
+            raise InvdiffError(f"{self.origin} has no '{name}' in data row {self._rows([not one for one in values])}.")
+        return values
 
     def _rows(self, marked: object) -> str:
         return some_of(list(self.table.index[marked] + 1))
@@ -86,4 +90,4 @@ class Rows:
                 f"{self.origin}: each prompt needs {SAMPLES_PER_VALUE} or more rows, which a misspelling or a row "
                 f"of totals lacks. Correct, merge or remove: {some_of(rare)}."
             )
-        return Examples.of(samples.float(), prompts, {name: self.column(name) for name in labels})
+        return Examples.of(samples.float(), prompts, {name: self.labels(name) for name in labels})

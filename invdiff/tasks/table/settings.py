@@ -14,7 +14,9 @@ class TableSettings(PromptedSettings):
     decimal: Literal[".", ","] | None = None
 
     @model_validator(mode="after")
-    def _refuse_lora(self) -> Self:
+    def _refuse_image_options(self) -> Self:
         if self.lora_rank:
             raise ValueError("lora_rank is for pretrained image models")
+        if self.worded_environments:
+            raise ValueError("environments in words are for images: name a column")
         return self

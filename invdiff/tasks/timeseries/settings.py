@@ -49,11 +49,17 @@ class SeriesSettings(Settings, Reading):
             raise ValueError("forecasts have no classifier-free guidance, so guidance_scale must be 1")
         if self.lora_rank:
             raise ValueError("lora_rank is for pretrained image models")
+        if len(self.named_environments) > 1:
+            raise ValueError("forecasts take one column of environments")
         if (self.backbone == "pytorch-ts") != (self.weights is not None):
             raise ValueError("--backbone pytorch-ts and --weights FOLDER go together")
         if self.weights and (self.base_steps or self.covariates):
             raise ValueError("a pytorch-ts model is already trained, so it takes neither base_steps nor covariates")
         return self
+
+    @property
+    def environment_column(self) -> str | None:
+        return next(iter(self.named_environments), None)
 
     @property
     def label_columns(self) -> list[str]:

@@ -17,7 +17,7 @@ from invdiff.tasks.image.augmentation.conflicts import Conflicts, find_conflicts
 from invdiff.tasks.image.augmentation.quotas import fill
 from invdiff.tasks.image.augmentation.styles import STYLE_VIEWS, learn_styles, styles_of
 from invdiff.tasks.image.picture_run import PictureRun
-from invdiff.tasks.prompted.fitting import kept_prompts
+from invdiff.tasks.prompted.aim import kept_prompts
 
 # Colour often hints at a place or an object. To be the shortcut itself, it must tell nearly every image's environment.
 TOLD_BY_STYLE = 0.95
@@ -43,8 +43,10 @@ class Survey:
 
     @property
     def named(self) -> bool:
-        """Whether those are the user's own labels."""
-        return self.run.manifest.settings.environment_column is not None
+        """Whether those are the user's own, or have a name."""
+        account = self.run.manifest.account
+        worded = account and any(one.environment and one.origin == "words" for one in account.findings)
+        return bool(worded or self.run.manifest.settings.named_environments)
 
     @cached_property
     def conflicts(self) -> Conflicts:
@@ -78,7 +80,8 @@ class Survey:
         """
         prompts, conflicts = self.data.prompts, self.conflicts
         settings = self.run.manifest.settings
-        kept = torch.tensor(kept_prompts(settings.keep, self.run.prompts)).long()
+        fixed = self.run.manifest.account.fixed if self.run.manifest.account else []
+        kept = torch.tensor([*kept_prompts(settings.keep, self.run.prompts), *fixed]).long()
         free = torch.ones(self.data.prompt_count).index_fill(0, kept, 0)
         shown = conflicts.environments[exemplars].bincount(minlength=conflicts.environment_count) > 0
         shares = torch.tensor([settings.shares[name] for name in self.run.factors[0].names] if settings.shares else 1)

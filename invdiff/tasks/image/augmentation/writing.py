@@ -1,6 +1,7 @@
 """`invdiff augment`: choose a method, and write what it makes as an image folder."""
 
 import logging
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from invdiff.tasks.image.augmentation.translation import translate
 from invdiff.tasks.image.picture_run import PictureRun
 from invdiff.tasks.image.pixels import is_blank, to_pictures, write_captioned
 from invdiff.tasks.prompted.run import check_sample_count
+from invdiff.tasks.prompted.sentences import opening, option, subject
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,12 @@ def has_pixels(run: PictureRun[Any]) -> bool:
 
 
 def check_method(run: PictureRun[Any], request: Request) -> None:
+    ties = [one for one in run.manifest.account.findings if one.status == "tied"] if run.manifest.account else []
+    if request.method == "auto" and ties and ties[0].origin == "words" and not run.factors:
+        raise InvdiffError(
+            f"{opening(subject(ties[0]))} follows the prompts, but nothing shows that each can take every value, so "
+            f"new images could be impossible ones. To force it, fit with {shlex.join(option(ties[0]))}"
+        )
     if request.method == "sample" and not run.has_guide:
         raise InvdiffError(f"{run.path} holds no guide, so its samples would repeat the bias. Use --method a2.")
     if request.method == "restyle" and not has_pixels(run):

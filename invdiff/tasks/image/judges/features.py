@@ -28,7 +28,7 @@ IMAGES_AT_ONCE = 16
 
 def summaries(images: Tensor) -> Tensor:
     """Colours, texture and layout, which need no download."""
-    return torch.cat(list(pictures.summarise_thumbnails(images).values()), dim=1)
+    return torch.cat(list(pictures.summarise(pictures.thumbnails(images)).values()), dim=1)
 
 
 def load_extractor(name: str, option: str) -> Extractor:

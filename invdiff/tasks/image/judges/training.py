@@ -82,7 +82,7 @@ def fit_attribute(
 
 def fit_classifier(settings: ClassifierSettings) -> AttributeClassifier:
     listing = list_images(settings.data.expanduser(), captioned=False)
-    labels = {name: numbered(values) for name, values in label_columns(listing, settings.attributes).items()}
+    labels = {name: numbered(listing.column(name)) for name in label_columns(listing, settings.attributes)}
     prompts, everything = prompt_numbers(listing, settings.caption_column), listing.paths
     rows = choose_rows([values for _, values in labels.values()], prompts, settings.num, settings.seed)
     if len(rows) < len(everything):

@@ -1,0 +1,95 @@
+"""The run of an audit that had no model."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from invdiff.environments import Verdict
+from invdiff.errors import InvdiffError
+from invdiff.metrics import share_interval, table_bias
+from invdiff.report import Section
+from invdiff.settings import Validated
+from invdiff.tasks.image.settings import AuditSettings
+from invdiff.tasks.prompted.account import Account, Reported
+from invdiff.tasks.prompted.commands import fix_command, needs_fixing
+from invdiff.tasks.prompted.finding_sections import finding_sections, heading, share_rows
+from invdiff.tasks.prompted.run import read_record
+from invdiff.tasks.prompted.sentences import bias_and_floor
+
+
+class AuditManifest(Validated):
+    task: Literal["audit"] = "audit"
+    settings: AuditSettings
+    prompts: list[str]
+    backbone: str
+    """One that could be fitted to these pictures."""
+    headline: list[str]
+    findings: list[str]
+    account: Account
+    left_out: int
+
+
+class AuditRun:
+    has_guide = False
+    pictures: ClassVar[dict[str, Path]] = {}
+
+    def __init__(self, path: Path, manifest: AuditManifest) -> None:
+        self.path, self.manifest = path, manifest
+        self.prompts, self.findings = manifest.prompts, manifest.findings
+        self.verdict: Verdict = manifest.account.verdict
+        self.shortcut_found = self.verdict == "found"
+
+    @classmethod
+    def load(cls, folder: Path, backbone: object = None) -> "AuditRun":
+        if backbone is not None:
+            raise InvdiffError(f"{folder} is an audit of pictures, and takes no backbone.")
+        return cls(folder, read_record(folder, AuditManifest))
+
+    def headline(self) -> list[str]:
+        return self.manifest.headline
+
+    def _figures(self, finding: Reported) -> dict[str, Any]:
+        bias, floor = bias_and_floor(finding.table)
+        by_prompt = {
+            prompt: {
+                "samples": sum(row),
+                "bias": score,
+                "shares": {value: hits / sum(row) for value, hits in zip(finding.values, row, strict=True)},
+                "intervals": {
+                    value: list(share_interval(hits, sum(row))) for value, hits in zip(finding.values, row, strict=True)
+                },
+            }
+            for prompt, row, score in zip(self.prompts, finding.counts, table_bias(finding.table).tolist(), strict=True)
+            if any(row)
+        }
+        described = finding.model_dump(include={"name", "values", "origin", "status", "chance", "of_people", "guesses"})
+        lean = None if finding.lean is None else finding.values[finding.lean]
+        return described | {"lean": lean, "bias": bias, "floor": floor, "prompts": by_prompt}
+
+    @property
+    def evaluation(self) -> dict[str, Any]:
+        """What metrics.json holds."""
+        account = self.manifest.account
+        counts = {"pictures": account.samples, "left_out": self.manifest.left_out}
+        findings = list(map(self._figures, account.findings))
+        return {"verdict": self.verdict, **counts, "findings": findings, "looked_for": account.looked_for}
+
+    def tables(self) -> dict[str, list[list[str]]]:
+        """The shares of the first finding, and of the user's own attributes and labels."""
+        findings = enumerate(self.manifest.account.findings)
+        shown = [one for place, one in findings if place == 0 or one.requested or one.origin == "labels"]
+        return {heading(one): share_rows(one, self.prompts) for one in shown}
+
+    def _fix(self, finding: Reported, private: bool = True) -> str:
+        manifest = self.manifest
+        options = {"task": "image", "backbone": manifest.backbone} | manifest.settings.model_dump(exclude_defaults=True)
+        return fix_command(finding, options, bool(manifest.account.fixed), private) if needs_fixing(finding) else ""
+
+    @property
+    def fixes(self) -> list[str]:
+        """For each tie, the command that would balance it."""
+        ties = [one for one in self.manifest.account.findings if one.status == "tied"]
+        return list(dict.fromkeys(self._fix(one, private=False) for one in ties))
+
+    def sections(self, picture: Callable[[int], bytes]) -> list[Section]:
+        return finding_sections(self.manifest.account, self.prompts, self._fix, picture)

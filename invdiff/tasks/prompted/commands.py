@@ -1,0 +1,37 @@
+"""The command that would fix a finding."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from invdiff.tasks.prompted.account import Reported
+from invdiff.tasks.prompted.sentences import option
+
+
+def located(value: object, private: bool) -> str:
+    """Paths start at the working folder. One that lies elsewhere is cut to its name if it is to stay `private`."""
+    if not (isinstance(value, str) and (path := Path(value)).is_absolute()):
+        return str(value)
+    here = Path.cwd().resolve()
+    if path.is_relative_to(here) and here.name:
+        return f"./{path.relative_to(here)}"
+    return f"./{path.name}" if private else value
+
+
+def fix_command(finding: Reported, options: dict[str, Any], fixed: bool, private: bool) -> str:
+    """`options` are those of a fit like the run. With `fixed` prompts, naming the attribute would override them."""
+    options = dict(options)
+    if not (finding.requested or (finding.environment and fixed)):
+        options |= {"environments": option(finding)[1:] or options.get("environments"), "shares": None}
+    words = ["invdiff", "fit"]
+    for name, value in options.items():
+        flag = "--attribute" if name == "attributes" else f"--{name.replace('_', '-')}"
+        if isinstance(value, dict):
+            value = ",".join(f"{key}={share:g}" for key, share in value.items())
+        for one in value if isinstance(value, list) else [] if value is None else [value]:
+            words += [flag] if one is True else [flag, located(one, private)]
+    return shlex.join(words)
+
+
+def needs_fixing(finding: Reported) -> bool:
+    return finding.status == "tied" or finding.lean is not None
