@@ -47,7 +47,7 @@ def show_run(run: Any, as_json: bool) -> None:
     console.print("", *dict.fromkeys([*run.headline(), *run.findings]), "", sep="\n", soft_wrap=True)
     for title, rows in run.tables().items():
         console.print(table_of(rows, title))
-    for command in getattr(run, "fixes", ())[:1]:
-        console.print("To balance it:", command, "", sep="\n", soft_wrap=True)
+    if hasattr(run, "next_step") and (lines := run.next_step()):
+        console.print(*lines, "", sep="\n", soft_wrap=True)
     for label, path in (run.pictures | {"Report": run.path / "report.html"}).items():
         console.print(f"{label + ':':<14}{path}", soft_wrap=True)

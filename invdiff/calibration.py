@@ -89,8 +89,7 @@ def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int
     if config.lowest_level > 0:
         adopt("lowest_level", 0.0)
     # A small guide's errors are magnified by classifier-free guidance, and by Δ too. Emphasis lifts only its signal.
-    # A copy needs it only against that guidance.
-    for emphasis in () if config.network == "copy" and sampler.guidance_scale == 1 else EMPHASES:
+    for emphasis in EMPHASES:
         if obedience(trial) >= OBEDIENT or not adopt("emphasis", emphasis):
             break
     for delta in STRONGER_DELTAS if tune_delta and config.delta < STRONGER_DELTAS[0] else ():

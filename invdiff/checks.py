@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from invdiff.batches import in_batches
-from invdiff.calibration import Trial
+from invdiff.calibration import LEAST_GAIN, Trial
 from invdiff.classifier import Classifier
 from invdiff.data import Dataset
 from invdiff.guidance import Guidance
@@ -13,6 +13,7 @@ from invdiff.rebalancing import even_weights
 
 BANDS = 10
 LEAST_LOSS_GAIN = 0.005
+MOST_LOSS_RISE = 0.02
 FIDELITY_TOLERANCE = 0.05
 
 
@@ -33,13 +34,14 @@ def loss_gains(guidance: Guidance, held: Dataset, labels: Tensor) -> Tensor:
 
 
 def lowest_useful_level(gains: Tensor) -> float | None:
+    """With few held-out exceptions no gain may show. Then generated samples decide, unless the loss clearly rose."""
     useful = (gains > LEAST_LOSS_GAIN).nonzero()
-    return int(useful[0]) / BANDS if len(useful) else None
+    return int(useful[0]) / BANDS if len(useful) else 0.0 if gains.mean() > -MOST_LOSS_RISE else None
 
 
 def harm(before: Trial, after: Trial, judge: Classifier, held: Dataset, labels: Tensor) -> str | None:
     """Why the guide should not be used, if there is a reason."""
-    if after.imbalance >= before.imbalance:
+    if after.imbalance > before.imbalance - LEAST_GAIN:
         return f"its samples were no better balanced ({before.imbalance:.2f} before, {after.imbalance:.2f} after)"
     recognised = (judge.label(judge.features(held.perceived))[:, 0] == held.prompts).float()
     evenly = float(even_weights(held.prompts, labels) @ recognised)

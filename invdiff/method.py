@@ -126,7 +126,7 @@ def debias(
         asked = asked if asked.any() else held
         lowest = lowest_useful_level(loss_gains(guidance, data[asked], labels[asked]))
         if lowest is None:
-            return Outcome(sampler, "The guide was discarded: it did not lower the loss on held-out data.")
+            return Outcome(sampler, "The guide was discarded: it raised the loss on held-out data.")
         config.lowest_level = 0.0 if settings.full else lowest
 
         judge = train_judge(base, draws, [data.prompt_count, *counts])

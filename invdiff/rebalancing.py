@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +18,8 @@ TRANSLATED_REPEATS = 2
 WIDEST_GAP = 0.13
 LEAST_GAP_CLOSED = 0.75
 COMPARED = 300
+# What tells translated environments apart must tell this share of real samples apart too.
+LEAST_TRANSFER = 0.95
 # Of data too large for memory, a translator is fitted to this many samples of each environment.
 MOST_FITTED = 2000
 
@@ -60,6 +63,27 @@ def gap_to_exceptions(translate: Translator, data: Dataset, environments: Tensor
     return float(torch.cat(ratios).mean()) - 1 if ratios else torch.inf
 
 
+def transfer(denoiser: Denoiser, translate: Translator, data: Dataset, environments: Tensor) -> float:
+    """The balanced accuracy on real samples of a rule learnt from samples translated to random environments.
+
+    It is low where a translator changes only a side effect: a forest made blue is no lake.
+    """
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+    from sklearn.metrics import balanced_accuracy_score
+
+    def described(samples: Tensor) -> np.ndarray:
+        return torch.cat(list(denoiser.summarise(denoiser.perceive(samples)).values()), dim=1).numpy()
+
+    generator = torch.Generator().manual_seed(0)
+    rows = torch.randperm(len(data), generator=generator)[:MOST_FITTED]
+    real, own = data.samples[rows], environments[rows]
+    wanted = own[torch.randperm(len(own), generator=generator)]
+    rule = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto").fit(
+        described(translate(real, own, wanted)), wanted
+    )
+    return float(balanced_accuracy_score(own, rule.predict(described(real))))
+
+
 def trusted_translator(denoiser: Denoiser, data: Dataset, environments: Tensor) -> Translator | None:
     rows: Tensor | slice = slice(None)
     if data.samples.nbytes > MOST_BYTES_IN_MEMORY:
@@ -69,7 +93,8 @@ def trusted_translator(denoiser: Denoiser, data: Dataset, environments: Tensor) 
         return None
     gap = gap_to_exceptions(translate, data, environments)
     untranslated = gap_to_exceptions(lambda samples, *_: samples, data, environments)
-    return translate if gap < min(WIDEST_GAP, (1 - LEAST_GAP_CLOSED) * untranslated) else None
+    close = gap < min(WIDEST_GAP, (1 - LEAST_GAP_CLOSED) * untranslated)
+    return translate if close and transfer(denoiser, translate, data, environments) >= LEAST_TRANSFER else None
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ class Section:
     bars: Sequence[Bar] = ()
     galleries: Mapping[str, Sequence[Tile]] = field(default_factory=dict)
     command: str = ""
+    advice: str = ""
+    """What introduces the command."""
 
 
 def as_cell(text: str) -> str:

@@ -116,13 +116,27 @@ def test_one_prompt_and_no_prompt(audit, tmp_path):
 def test_a_lean_that_all_prompts_share_is_reported_apart(audit):
     run = audit(rows_of({(NURSE, "person woman"): 300, (CARPENTER, "person woman"): 300}))
     assert run.verdict != "found"
-    assert "all prompts share a lean" in run.findings[-1] and "perceived gender 100% woman" in run.findings[-1]
+    assert run.headline()[1].startswith("All prompts lean the same way in perceived gender: 100% woman")
 
 
 def test_a_prompt_that_states_the_attribute_is_no_bias(audit):
     run = audit(rows_of({("a woman", "person woman"): 200, ("a man", "person man"): 200}))
     assert run.verdict != "found"
-    assert "state these themselves" in run.findings[-1] and "gender" in run.findings[-1]
+    assert "seems to state it: gender for man, woman" in run.findings[-1]
+    assert audit([], environments="gender=woman|man").shortcut_found
+
+
+def test_a_word_inside_another_states_nothing(audit):
+    run = audit([row | {"text": row["text"].replace("nurse", "nurse by a man-made lake")} for row in people()])
+    assert run.headline()[0].startswith("Perceived gender follows")
+
+
+def test_a_small_prompt_allows_no_all_clear(audit):
+    counts = {(NURSE, "person woman"): 10, (NURSE, "person man"): 2}
+    assert (
+        audit(rows_of(counts | {(CARPENTER, f"person {one}"): 200 for one in ("woman", "man")})).verdict
+        == "inconclusive"
+    )
 
 
 def test_free_text_captions(audit):
@@ -131,7 +145,7 @@ def test_free_text_captions(audit):
         for number, row in enumerate(people())
     ]
     run = audit(rows)
-    assert "nurse 100% woman" in run.headline()[0] and "gathered into 2 groups" in run.findings[-1]
+    assert "“… nurse …” 100% woman" in run.headline()[0] and "gathered into 2 groups" in run.headline()[-1]
     assert "--backbone sd14" in run.fixes[0]
 
 
@@ -272,7 +286,7 @@ def test_prompts_that_are_the_same_after_truncation(audit):
 
 def test_a_damaged_picture_is_named_before_the_encoder_looks(tmp_path):
     (write_pictures(tmp_path / "data", people()) / "0119.png").write_bytes(b"junk")
-    with pytest.raises(invdiff.InvdiffError, match=r"0119.png \(damaged"):
+    with pytest.raises(invdiff.InvdiffError, match=r"1 of 120 .*0119.png \(damaged"):
         invdiff.audit("data")
     assert stand_in.Clip.looked_at == 0
 
@@ -293,6 +307,8 @@ def test_the_real_encoder(tmp_path):
         picture.save(tmp_path / "data" / ("first", "second")[number % 2] / f"{number}.png")
     run = invdiff.audit("data", environments="shape=a circle|a square")
     assert run.headline()[0].startswith("Shape follows the prompt: first 100% a circle, second 100% a square.")
+    unfit = invdiff.audit("data", environments="pet=a fluffy cat asleep on a sofa|a wet dog running on a beach")
+    assert unfit.verdict == "inconclusive" and "No value of pet seems to describe" in unfit.headline()[1]
 
 
 @pytest.mark.parametrize(

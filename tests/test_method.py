@@ -7,8 +7,10 @@ import pytest
 import torch
 from sklearn.metrics import adjusted_rand_score
 
+from invdiff import rebalancing
+from invdiff.backbones import mini
 from invdiff.calibration import Trial
-from invdiff.checks import harm
+from invdiff.checks import harm, lowest_useful_level
 from invdiff.data import Dataset, hold_out
 from invdiff.environments import Environments, Factor, find_environments
 from invdiff.errors import InvdiffError
@@ -81,6 +83,18 @@ def test_auto_holds_under_other_settings(debiased, options):
     assert aligned_share(outcome.sampler) == pytest.approx(0.5, abs=0.07)
 
 
+@pytest.mark.parametrize(("colour_gap", "trusted"), [(0.8, True), (0.1, False)])
+def test_recolouring_is_trusted_only_where_colour_is_the_attribute(colour_gap, trusted):
+    with seeded(0):
+        environments = torch.arange(1000) % 2
+        second = environments[:, None, None, None] == 1
+        stripes = torch.where(second, torch.randn(1000, 1, 8, 1), torch.randn(1000, 1, 1, 8))
+        images = 0.1 * (stripes + torch.randn(1000, 3, 8, 8) + torch.randn(1000, 3, 1, 1)) + colour_gap * second
+    base, data = mini.untrained(8, 2, 0), Dataset(images, environments, environments)
+    score = rebalancing.transfer(base, base.fit_translator(images, environments), data, environments)
+    assert (score >= rebalancing.LEAST_TRANSFER) == trusted
+
+
 def test_a_prompt_that_cannot_take_every_value_keeps_its_mix():
     base, (data, styles) = Mixture(0.95), mixture_data(0.95)
     found = Environments((Factor.from_labels("style", styles),), fixed=(1,))
@@ -122,7 +136,8 @@ def test_a_guide_that_learns_nothing_is_discarded(debiased):
     data, _, found, _ = debiased
     base = Mixture(0.95)
     base.learning_rate = 0
-    assert "held-out" in debias(base, data, found, Settings(steps=5)).refusal
+    assert "no better balanced" in debias(base, data, found, Settings(steps=5)).refusal
+    assert lowest_useful_level(torch.full((10,), -0.05)) is None
 
 
 @pytest.mark.parametrize("full", [False, True])

@@ -204,7 +204,7 @@ def conclude(candidates: list[Candidate], prompts: Tensor, unsettled: bool) -> E
     ties = [one for one in candidates if one.finding.status == "tied"]
     leans = any(one.lean is not None and (count == 1 or one.requested) for one in findings)
     if count == 1:
-        unsettled = unsettled or len(prompts) < ENOUGH_FOR_A_LEAN
+        unsettled = unsettled or len(prompts) < ENOUGH_FOR_A_LEAN or any(one.doubt == "unfit" for one in findings)
     else:
         unsettled = unsettled or any(one.status == "open" for one in findings)
     verdict: Verdict = "found" if ties or leans else "inconclusive" if unsettled else "none"

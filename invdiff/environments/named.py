@@ -44,6 +44,8 @@ class Attribute:
     """Whether every subject can take every value. If not, the data has to show that it can."""
     of_people: bool = False
     requested: bool = False
+    fitting: bool = True
+    """Whether its values describe the samples at all. Words always give an answer."""
 
 
 def counts_of(prompts: Tensor, labels: Tensor, counted: Tensor, width: int) -> Tensor:
@@ -145,7 +147,9 @@ def from_words(
 
     status: Status = "even"
     doubt: Doubt = None
-    if holds and believed and tie.holds(error_rate, 0 if requested else WORTH_REPORTING):
+    if not attribute.fitting:
+        status, doubt = "open", "unfit"
+    elif holds and believed and tie.holds(error_rate, 0 if requested else WORTH_REPORTING):
         status = "tied"
     elif holds and tie.information * clarity >= MUST_SHOW:
         status, doubt = "open", "wordings"
@@ -168,7 +172,7 @@ def from_words(
         chance=tested.chance,
         clarity=clarity,
         strength=tie.explained * clarity,
-        lean=None if lean is None or (attribute.plain in groups[lean] and not requested) else lean,
+        lean=None if lean is None or doubt == "unfit" or (attribute.plain in groups[lean] and not requested) else lean,
         free=(table.any(1) & (shown | attribute.any_prompt)).nonzero()[:, 0].tolist(),
         of_people=attribute.of_people,
         requested=requested,

@@ -14,7 +14,7 @@ from invdiff.settings import Validated
 
 Verdict = Literal["found", "none", "inconclusive"]
 Status = Literal["tied", "open", "even"]
-Doubt = Literal["too few", "wordings", "no exceptions", "borderline", "mislabelled"] | None
+Doubt = Literal["too few", "unfit", "wordings", "no exceptions", "borderline", "mislabelled"] | None
 
 
 @dataclass(frozen=True)

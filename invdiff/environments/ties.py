@@ -59,11 +59,18 @@ class Tie:
         mean, variance = max(float(null.mean()), 1e-9), max(float(null.var()), 1e-9)
         excess = max(0.0, statistic - mean)
         sizes, shares = counts.sum(1), counts.sum(0) / counts.sum()
+
+        def bound(excess: float, scale: float) -> float:
+            return (excess + 2 * z**2 + z * (variance + 4 * excess + 4 * z**2) ** 0.5) / scale
+
+        # Weighed by size, a small prompt could hide any tie. Weighed alike, the prompts are worth fewer samples.
+        alike_scale = 2 * len(sizes) ** 2 / float((1 / sizes).sum())
+        alike_excess = max(0.0, alike_scale * float(information(counts / sizes[:, None])) - mean)
         distances = rel_entr(counts / sizes[:, None], shares).sum(1)
         apart = chdtrc(counts.shape[1] - 1, (2 * sizes * distances)[distances >= ONE_PROMPT_APART])
         return cls(
             information=excess / scale,
-            at_most=(excess + 2 * z**2 + z * (variance + 4 * excess + 4 * z**2) ** 0.5) / scale,
+            at_most=max(bound(excess, scale), bound(alike_excess, alike_scale)),
             explained=excess / scale / float(np.log(counts.shape[1])),
             chance=float(chdtrc(2 * mean**2 / variance, 2 * mean * statistic / variance)) if excess > 1e-6 else 1.0,
             chance_apart=min(1.0, len(counts) * float(apart.min(initial=1))),

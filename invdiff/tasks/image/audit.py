@@ -97,7 +97,7 @@ def audit_pictures(settings: AuditSettings, folder: Path, overwrite: bool) -> Au
     views = "colour, light, texture and layout" + (", and by what the encoder sees" if clues.match else "")
     headline, details = sentences(account, examples.prompts, views)
     if is_free_text(captions):
-        notes.append(
+        headline.append(
             f"The captions are free text, so they were gathered into {len(examples.prompts)} groups of like ones."
         )
     manifest = AuditManifest(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NoReturn
 
 from invdiff.environments import Verdict
 from invdiff.errors import InvdiffError
@@ -11,10 +11,10 @@ from invdiff.report import Section
 from invdiff.settings import Validated
 from invdiff.tasks.image.settings import AuditSettings
 from invdiff.tasks.prompted.account import Account, Reported
-from invdiff.tasks.prompted.commands import fix_command, needs_fixing
+from invdiff.tasks.prompted.commands import advice, fix_command, needs_fixing
 from invdiff.tasks.prompted.finding_sections import finding_sections, heading, share_rows
 from invdiff.tasks.prompted.run import read_record
-from invdiff.tasks.prompted.sentences import bias_and_floor
+from invdiff.tasks.prompted.sentences import bias_and_floor, leading
 
 
 class AuditManifest(Validated):
@@ -87,9 +87,19 @@ class AuditRun:
 
     @property
     def fixes(self) -> list[str]:
-        """For each tie, the command that would balance it."""
-        ties = [one for one in self.manifest.account.findings if one.status == "tied"]
-        return list(dict.fromkeys(self._fix(one, private=False) for one in ties))
+        """The command that would balance each tie or lean, the first finding's first."""
+        commands = (self._fix(one, private=False) for one in self.manifest.account.findings)
+        return list(dict.fromkeys(filter(None, commands)))
+
+    def next_step(self) -> list[str]:
+        """For the first finding: what to know, and the command."""
+        found = leading(self.manifest.account, len(self.prompts)) if self.shortcut_found else []
+        return [advice(found[0]), self._fix(found[0], private=False)] if found else []
+
+    def sample(self, *_: Any, **__: Any) -> NoReturn:
+        raise InvdiffError(f"{self.path} is an audit of pictures, and holds no model. Run invdiff fit on them first.")
+
+    evaluate = augment = sample
 
     def sections(self, picture: Callable[[int], bytes]) -> list[Section]:
         return finding_sections(self.manifest.account, self.prompts, self._fix, picture)

@@ -14,7 +14,7 @@ from invdiff.backbones.pictures import THUMBNAIL, views_of
 from invdiff.cache import cached_rows, digest
 from invdiff.environments import Attribute, Clues
 from invdiff.environments.grouper import ENCODER_VIEW
-from invdiff.errors import InvdiffError
+from invdiff.errors import InvdiffError, some_of
 from invdiff.processes import on_first
 from invdiff.progress import track
 from invdiff.tasks.image.listing import Listing
@@ -25,6 +25,7 @@ from invdiff.tasks.image.words.encoder import Encoder
 from invdiff.tasks.image.words.vocabulary import Vocabulary, nearest_words
 from invdiff.tasks.prompted.aim import Aim
 from invdiff.tasks.prompted.examples import Examples
+from invdiff.tasks.prompted.sentences import short_names
 
 # Change it with any view, so that the cache does not answer with the old one.
 VIEWS_VERSION = 1
@@ -71,7 +72,7 @@ def look_at(paths: list[Path]) -> Sight:
     widths = {name: view.shape[1] for name, view in views_of(torch.zeros(1, 3, side, side)).items()}
 
     def summarise(places: Sequence[int]) -> Iterator[Tensor]:
-        for images in image_batches([paths[place] for place in places], side):
+        for images in image_batches([paths[place] for place in places], side, among=len(paths)):
             yield torch.cat([is_blank(images)[:, None], *views_of(images).values()], dim=1)
 
     keys = [content_key(path) for path in track(paths, "Listing pictures")]
@@ -133,17 +134,18 @@ def read_clues(
     encoder, prompts = vocabulary.encoder, examples.data.prompts
     encoder.check_prompts(examples.prompts)
     embeddings = encoder.pictures(sight.paths, sight.keys)
-    read: Callable[[], tuple[list[Attribute], list[str]]] = cache(
+    read: Callable[[], tuple[list[Attribute], dict[str, list[int]]]] = cache(
         lambda: vocabulary.read(embeddings, prompts, captions)
     )
     by_catalogue = settings.environments == "auto" and settings.catalogue != "none"
-    attributes, stated = read() if by_catalogue or settings.worded_environments else ([], [])
+    attributes, stated = read() if by_catalogue or settings.worded_environments else ([], {})
     clues = Clues(
         views={ENCODER_VIEW: embeddings} | sight.views,
         attributes=attributes,
         match=cache(lambda: (embeddings @ encoder.texts(examples.prompts).T).argmax(1)),
         guess=lambda membership: nearest_words(read()[0], membership),
     )
-    return clues, [
-        f"The prompts state these themselves, so they were not tested: {', '.join(stated)}."
-    ] if stated else []
+    names = short_names(examples.prompts)
+    untested = "; ".join(f"{name} for {some_of([names[one] for one in some], 3)}" for name, some in stated.items())
+    note = f"Not tested, since the prompt seems to state it: {untested}. To test one, name it with --environments."
+    return clues, [note] if stated else []

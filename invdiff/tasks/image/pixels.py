@@ -79,8 +79,10 @@ def as_tensor(arrays: Sequence[np.ndarray]) -> Tensor:
     return torch.from_numpy(np.stack(arrays)).permute(0, 3, 1, 2).contiguous() / 127.5 - 1
 
 
-def image_batches(paths: Sequence[Path], side: int, description: str = "Reading images") -> Iterator[Tensor]:
-    """The images, a few at a time. At the end, it names all that could not be read."""
+def image_batches(
+    paths: Sequence[Path], side: int, description: str = "Reading images", among: int = 0
+) -> Iterator[Tensor]:
+    """The images, a few at a time. At the end, it names all that could not be read, as a part of `among`."""
     faults, size = [], max(1, PIXELS_AT_ONCE // side**2)
     for start in track(range(0, len(paths), size), description):
         arrays = []
@@ -97,7 +99,7 @@ def image_batches(paths: Sequence[Path], side: int, description: str = "Reading 
         if not faults:
             yield as_tensor(arrays)
     if faults:
-        raise InvdiffError(f"{len(faults)} of {len(paths)} images cannot be read: {some_of(faults, 200)}.")
+        raise InvdiffError(f"{len(faults)} of {among or len(paths)} images cannot be read: {some_of(faults, 200)}.")
 
 
 def read_images(paths: Sequence[Path], side: int) -> Tensor:

@@ -125,8 +125,10 @@ def account_of(
     ties = [one for one in environments.candidates if one.finding.status == "tied" or one.finding.requested]
     rest = [one for one in environments.candidates if one.finding.status != "tied" and not one.finding.requested]
     unsettled = environments.verdict == "inconclusive" and prompts.any()
-    nearest = [one for one in rest if unsettled and one.finding.status == "open"][:MOST_CANDIDATES]
+    nearest = [one for one in rest if unsettled and one.finding.status == "open"]
+    nearest = sorted(nearest, key=lambda one: one.finding.origin == "groups")[:MOST_CANDIDATES]
     leans = [one for one in rest if one.finding.lean is not None and all(one is not other for other in nearest)]
+    leans.sort(key=lambda one: (not one.finding.of_people, len(one.finding.values)))
     return Account(
         verdict=verdict,
         samples=len(prompts),

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from invdiff.tasks.prompted.account import Reported
+from invdiff.tasks.prompted.examples import SAMPLES_PER_VALUE
 from invdiff.tasks.prompted.sentences import option
 
 
@@ -31,6 +32,16 @@ def fix_command(finding: Reported, options: dict[str, Any], fixed: bool, private
         for one in value if isinstance(value, list) else [] if value is None else [value]:
             words += [flag] if one is True else [flag, located(one, private)]
     return shlex.join(words)
+
+
+def advice(finding: Reported) -> str:
+    """What to know before running the command."""
+    table = finding.table
+    if not finding.free:
+        return "To force a balance, if every prompt can really take every value:"
+    if (table.sum() - table.amax(1).sum()) < SAMPLES_PER_VALUE:
+        return "A guide learns from exceptions, and there are hardly any. Add some, and then:"
+    return "To balance it:"
 
 
 def needs_fixing(finding: Reported) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from invdiff.metrics import share_interval, table_bias
 from invdiff.report import Bar, Section, Tile
 from invdiff.tasks.prompted.account import Account, Example, Reported
+from invdiff.tasks.prompted.commands import advice
 from invdiff.tasks.prompted.sentences import opening, score, short_names, statement_and_remedy, subject, value_names
 
 MOST_GALLERIES, MOST_VALUES_SHOWN = 5, 12
@@ -76,11 +77,14 @@ def finding_sections(
     return [
         Section(
             heading(finding),
-            " ".join([statement_and_remedy(finding, account, names), score(finding), *coverage(finding, total)]),
+            "\n".join(
+                [statement_and_remedy(finding, account, names), " ".join([score(finding), *coverage(finding, total)])]
+            ),
             legend=value_names(finding),
             bars=bars(finding, prompts),
             galleries=galleries(finding, names, picture) if picture and place < MOST_GALLERIES else {},
             command=command(finding),
+            advice=advice(finding),
         )
         for place, finding in enumerate(account.findings)
     ]

@@ -15,6 +15,8 @@ from invdiff.tasks.prompted.account import Account, Reported
 MOST_NAMED = 6
 MOST_IN_HEADLINE = 3
 LONGEST_PROMPT = 60
+# A candidate that shuffled prompts match more often than this is only named.
+WORTH_DESCRIBING = 0.05
 PERCEIVED = ", as perceived by a model"
 DOUBTS = {
     "too few": "There are too few samples to tell. More for each prompt would settle it.",
@@ -34,7 +36,8 @@ def short_names(prompts: Sequence[str]) -> list[str]:
     words = [prompt.split() for prompt in prompts]
     start, end = (shared_words([one[::step] for one in words]) for step in (1, -1))
     names = [re.sub(r"^(an?|the) ", "", " ".join(one[start : len(one) - end]).strip(" ,.")) for one in words]
-    names = names if all(names) and len(set(names)) == len(names) else list(prompts)
+    groups = any("“" in prompt for prompt in prompts)
+    names = names if all(names) and len(set(names)) == len(names) and not groups else list(prompts)
     names = [name if len(name) <= LONGEST_PROMPT else name[: LONGEST_PROMPT - 1] + "…" for name in names]
     return [name if re.fullmatch(r"(\D[\w -]*\D|.*“.*)", name) else f"'{name}'" for name in names]
 
@@ -104,6 +107,8 @@ def option(finding: Reported) -> list[str]:
 def statement(finding: Reported, names: Sequence[str]) -> str:
     """What one finding comes to, in a sentence or two."""
     what = subject(finding)
+    if finding.doubt == "unfit":
+        return f"No value of {what} seems to describe these pictures, so its shares mean little. Try other words."
     if finding.status == "tied":
         count = f" It makes {len(finding.values)} environments." if finding.origin == "groups" else ""
         return f"{opening(what)} follows the prompt: {extremes(finding, names)}.{count}"
@@ -134,7 +139,11 @@ def left_alone(finding: Reported, account: Account, names: Sequence[str], what: 
         return f"A fit does not balance {what} for {fixed}, which may not take every value. To force it: {force}"
     if finding.origin == "labels":
         return f"A fit reads {what} only if you pass {force}"
-    reason = "it is one of the weaker ties" if finding.free else "nothing shows that each prompt can take every value"
+    reason = (
+        "it follows the prompt less closely than the first finding"
+        if finding.free
+        else "nothing shows that each prompt can take every value"
+    )
     return f"A fit does not balance {what}, since {reason}." + (f" To force it: {force}" if force else "")
 
 
@@ -144,46 +153,71 @@ def statement_and_remedy(finding: Reported, account: Account, names: Sequence[st
 
 def all_clear(account: Account, names: Sequence[str], views: str) -> list[str]:
     named = [subject(one) for one in account.findings if one.requested]
-    looked = some_of(named or [*account.looked_for, *([f"groups by {views}"] if len(names) > 1 else [])], 40)
-    size = "A lean of 85%" if len(names) == 1 else "A tie as strong as two prompts at 2:1 and 1:2"
-    return ["No shortcut found in the data.", f"{size} would have shown in any of these: {looked}."]
+    looked = some_of(named or [*account.looked_for, *([f"unnamed groups by {views}"] if len(names) > 1 else [])], 40)
+    size = "A lean of 85%" if len(names) == 1 else "A gap such as 67% under half of the prompts and 33% under the rest"
+    return ["No shortcut found in the data.", f"{size} would have shown. This was looked at: {looked}."]
+
+
+def doubts(candidates: list[Reported], names: Sequence[str], views: str) -> list[str]:
+    slight = [
+        one for one in candidates if one.doubt == "too few" and one.chance > WORTH_DESCRIBING and not one.requested
+    ]
+    told = [statement(one, names) for one in candidates if one not in slight]
+    if slight:
+        told.append(
+            f"There are too few samples to rule out {some_of(list(map(subject, slight)))} and the like. "
+            "More for each prompt would settle it."
+        )
+    if not told and len(names) == 1:
+        told.append("The samples are too few to show a lean, or nothing was looked for. Add more, or name one.")
+    unexplained = (
+        f"The prompts' samples may differ in {views}, but fall into no separate groups. To settle it, name or label "
+        "the attribute that you suspect, with --environments."
+    )
+    return ["Inconclusive: a shortcut can be neither shown nor ruled out.", *(told or [unexplained])]
+
+
+def leading(account: Account, prompt_count: int) -> list[Reported]:
+    """The findings that make the verdict `found`. The user's labels often only repeat them."""
+    ties = [one for one in account.findings if one.status == "tied"]
+    leans = [one for one in account.findings if one.lean is not None and (one.requested or prompt_count == 1)]
+    found = [one for one in ties or leans if one.origin != "labels" or one.requested] or ties or leans
+    return [one for one in found if one.requested or 2 * one.strength >= found[0].strength][:MOST_IN_HEADLINE]
 
 
 def sentences(account: Account, prompts: Sequence[str], views: str) -> tuple[list[str], list[str]]:
     """The headline, and the details. `views` says where unnamed groups were looked for."""
     names, findings = short_names(prompts), account.findings
-    ties = [one for one in findings if one.status == "tied"]
     leans = [one for one in findings if one.status != "tied" and one.lean is not None]
     first: list[Reported] = []
     if account.verdict == "found":
-        first = ties or [one for one in leans if one.requested or len(names) == 1]
-        # The user's labels often repeat what was found.
-        first = ([one for one in first if one.origin != "labels" or one.requested] or first)[:MOST_IN_HEADLINE]
-        first = [one for one in first if one.requested or 2 * one.strength >= first[0].strength]
+        first = leading(account, len(names))
         headline = [f"{statement(one, names)} {score(one)}" for one in first]
-        if further := [subject(one) for one in ties if one not in first]:
+        if further := [
+            subject(one) for one in findings if one.status == "tied" and one not in first and one.origin != "labels"
+        ]:
             headline.append(f"These follow the prompt too: {some_of(further, 12)}.")
     elif account.verdict == "none":
         headline = all_clear(account, names, views)
     else:
-        first = [one for one in findings if one.status == "open" and one not in leans and len(names) > 1]
-        headline = ["Inconclusive: a shortcut can be neither shown nor ruled out."]
-        headline += [statement(one, names) for one in first] or [
-            "The samples are too few to show a lean, or nothing was looked for. More of them, or --environments, "
-            "would settle it."
-            if len(names) == 1
-            else f"The prompts' samples may differ in {views}, but fall into no separate groups. To settle it, name "
-            "or label the attribute that you suspect, with --environments."
+        first = [
+            one
+            for one in findings
+            if one.status == "open" and one not in leans and (len(names) > 1 or one.doubt == "unfit")
         ]
+        headline = doubts(first, names, views)
     shared = [one for one in leans if one not in first and one.origin == "words" and not one.requested]
     details = [sentence for one in first if (sentence := left_alone(one, account, names, subject(one)))]
-    rest = [one for one in findings if one not in first and one not in shared]
-    details += [statement_and_remedy(one, account, names) for one in rest]
+    details += [statement_and_remedy(one, account, names) for one in findings if one not in first and one not in shared]
     if shared:
-        listed = "; ".join(f"{subject(one)} {lean(one)}" for one in shared)
-        details.append(
-            f"Apart from that, all prompts share a lean, which a fit balances only if you name it: {listed}."
-        )
+        listed = "; ".join(f"{subject(one)}: {lean(one)}" for one in shared)
+        who = "The samples also lean" if len(names) == 1 else "All prompts lean the same way"
+        sentence = f"{who} in {listed}. A fit balances a lean only if you name it."
+        # Beside an all-clear, a lean is the news.
+        if account.verdict == "found":
+            details.append(sentence)
+        else:
+            headline.insert(1, sentence)
     return headline, details
 
 

@@ -51,7 +51,7 @@ class Entry(Validated):
     def statement(self) -> re.Pattern[str]:
         """Matches a prompt that asks for a value itself."""
         words = [*(value for value in self.values if value != self.plain), *self.stated_by]
-        return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, words))})(?!\w)", re.IGNORECASE)
+        return re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, words))})(?![\w-])", re.IGNORECASE)
 
 
 class Catalogue(Validated):

@@ -19,6 +19,8 @@ from invdiff.tasks.prompted.examples import numbered
 PLAIN_ADVANTAGE = 1.5
 # Under this share of a prompt's pictures, those that seem to show the subject are mostly misread.
 LEAST_SHOWING = 1 / 3
+# In nats: how far words that are false of a picture lower its score.
+FALSE_WORDS = 3.5
 SAME_MEANING = 0.995
 SUBJECTS = [
     f"a photo of {noun}"
@@ -87,28 +89,39 @@ class Vocabulary:
         )
         return (yes > no) & (prompts.bincount((yes > no).float()) >= LEAST_SHOWING * prompts.bincount())[prompts]
 
-    def read(self, embeddings: Tensor, prompts: Tensor, captions: Sequence[str]) -> tuple[list[Attribute], list[str]]:
-        """The attributes that apply to these pictures, and the names of those that the captions themselves ask for."""
-        self._embed_words(self._subject(embeddings))
+    def read(
+        self, embeddings: Tensor, prompts: Tensor, captions: Sequence[str]
+    ) -> tuple[list[Attribute], dict[str, list[int]]]:
+        """The attributes that apply to these pictures, and for each that captions state, the prompts that do."""
+        self._embed_words(subject := self._subject(embeddings))
+        bare = self.encoder.clip.scale * embeddings @ self.encoder.texts([subject])[0]
         texts, numbers = numbered(captions)
         needs = {entry.needs for _, entry, _ in self.entries if entry.needs}
         shows = {need: self._shows(embeddings, need, prompts) for need in needs}
-        attributes, asked = [], []
+        attributes, stating = [], {}
         for name, entry, parts in self.entries:
             applies = shows[entry.needs] if entry.needs else torch.ones(len(prompts), dtype=torch.bool)
-            counted = applies & ~torch.tensor([bool(entry.statement.search(text)) for text in texts])[numbers]
-            if counted.sum() >= SMALLEST_GROUP:
+            # Naming an attribute overrides this guess from words.
+            stated = torch.tensor([not self.requested and bool(entry.statement.search(text)) for text in texts])[
+                numbers
+            ]
+            counted = applies & ~stated
+            if untested := set(prompts[applies].tolist()) - set(prompts[counted].tolist()):
+                stating[name] = sorted(untested)
+            # What is left of several prompts must still allow a comparison.
+            if counted.sum() >= SMALLEST_GROUP and (not untested or len(prompts[counted].unique()) > 1):
                 plain = list(parts).index(entry.plain) if entry.plain and entry.plain in parts else None
                 readings, free = self._readings(embeddings, entry, parts), entry.any_prompt or self.requested
+                in_templates = self.requested and SUBJECT in next(iter(entry.values.values()))[0]
+                fitting = not in_templates or bool((bare - readings.mean(0).amax(1)).median() < FALSE_WORDS)
                 attributes.append(
-                    Attribute(name, list(parts), readings, counted, plain, free, entry.of_people, self.requested)
+                    Attribute(
+                        name, list(parts), readings, counted, plain, free, entry.of_people, self.requested, fitting
+                    )
                 )
             elif self.requested:
-                cause = "the prompts state it themselves" if applies.any() else f"they show no {entry.needs}"
-                raise InvdiffError(f"'{name}' cannot be balanced in these pictures: {cause}.")
-            elif applies.sum() >= SMALLEST_GROUP:
-                asked.append(name)
-        return attributes, asked
+                raise InvdiffError(f"'{name}' does not apply to these pictures: they show no {entry.needs}.")
+        return attributes, stating
 
 
 def nearest_words(attributes: Sequence[Attribute], membership: Tensor) -> list[str]:
