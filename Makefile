@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test test-floors
 
 demo: .venv/installed
 	$(BIN)/invdiff demo
@@ -12,6 +12,14 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests, with the oldest release that pyproject.toml allows of each dependency.
+test-floors:
+	$(PYTHON) -m venv --clear .venv-floors
+	sed -En 's/^    "([a-z0-9-]+)(\[.*\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml > .venv-floors/floors.txt
+	.venv-floors/bin/pip install --quiet --constraint .venv-floors/floors.txt --editable ".[dev]"
+	.venv-floors/bin/pip install --quiet --no-deps pytorchts==0.6.0
+	.venv-floors/bin/pytest --numprocesses 2 --dist loadfile
 
 # torch is pinned to the release that the benchmarks ran on.
 .venv/installed: pyproject.toml

@@ -114,7 +114,7 @@ def fit_or_audit(
         Option(metavar="NUMBER|NAME|all", help="Series: a domain not to train on. 0 is holidays, 3 is March."),
     ] = None,
     domain_column: Annotated[str | None, Option(metavar="COLUMN", help="Series: your own domains.")] = None,
-    holidays: Annotated[str | None, Option(metavar="COUNTRY|none", help="Series: whose holidays. Default: AU.")] = None,
+    holidays: Annotated[str | None, Option(metavar="COUNTRY|none", help="Series: whose holidays count.")] = None,
     covariates: Annotated[
         list[str] | None, Option("--covariate", metavar="COLUMN", help="Series: known in advance. Repeatable.")
     ] = None,

@@ -45,6 +45,14 @@ def sample(
     show_written(f"{len(samples)} {noun}", out, json, samples=len(samples))
 
 
+def export(
+    run: Run, out: Annotated[Path, Option(help="A new folder for the guide and its model card.")], json: Json = False
+) -> None:
+    """Write a run's guide alone, safe to hand to others."""
+    load_for(run, "export").export(out)
+    show_written("the guide", out, json)
+
+
 def forecast(
     context: typer.Context,
     run: Run,

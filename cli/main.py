@@ -23,6 +23,7 @@ app.command("audit", help="Say what is tied to the prompts in a folder of pictur
 app.command()(generating.sample)
 app.command()(generating.forecast)
 app.command()(augmenting.augment)
+app.command()(generating.export)
 app.add_typer(evaluating.app)
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, overload
 
 from invdiff.errors import InvdiffError
+from invdiff.overlaps import check_apart
+from invdiff.places import paths_in
 from invdiff.processes import on_first
-from invdiff.run_folder import StrPath, read_manifest
+from invdiff.run_folder import StrPath, files_of, read_manifest
 from invdiff.settings import Settings, Validated, is_file
 from invdiff.tasks.image.prompt_lists import read_prompts
 from invdiff.tasks.image.settings import AuditSettings, ImageSettings, is_pretrained
@@ -157,9 +159,10 @@ def _with_absolute_paths(options: dict[str, Any], task: str) -> dict[str, Any]:
         options["environments"] = [str(one) for one in names]
     if options.get("catalogue") not in (None, "none", ""):
         options["catalogue"] = _absolute(options["catalogue"]) or options["catalogue"]
-    if (encoder := options.get("encoder")) and encoder != "none" and isinstance(encoder, str | os.PathLike):
-        local = Path(encoder).expanduser().exists() or os.fspath(encoder).startswith((".", "~"))
-        options["encoder"] = _absolute(encoder) if local else os.fspath(encoder)
+    for name in ("encoder", "embedding"):
+        if (model := options.get(name)) and model not in ("none", "dinov2") and isinstance(model, str | os.PathLike):
+            local = Path(model).expanduser().exists() or os.fspath(model).startswith((".", "~"))
+            options[name] = _absolute(model) if local else os.fspath(model)
     return options
 
 
@@ -198,9 +201,13 @@ def _start(
         prepare = {"image": _images, "timeseries": _series, "table": _table}[task]
         settings, fitter = prepare(name, backbone, data, options | {"backbone": plugins.name_of(backbone)})
     command = (name, task, settings.model_dump(exclude_unset=True))
-    folder = on_first(lambda: claim(out, name, overwrite, command))
-    if task == "image" and options["data"] and folder.resolve().is_relative_to(options["data"]):
-        raise InvdiffError(f"The run folder {folder} would lie among the training images. Give an --out outside them.")
+    values = settings.model_dump()
+    kind = (
+        "audit" if backbone is None else "pretrained" if task == "image" and is_pretrained(values["backbone"]) else task
+    )
+    files = files_of("timeseries-study" if values.get("holdout_domain") == "all" else kind, values)
+    folder = on_first(lambda: claim(out, name, overwrite, command, task, files))
+    check_apart(folder, [*paths_in(values), *filter(None, [_absolute(options.get("prompts"))])])
     with working(folder, command), tracked([log_with] if isinstance(log_with, str) else log_with, folder):
         return fitter(folder, overwrite, name != "audit")
 

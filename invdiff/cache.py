@@ -1,27 +1,19 @@
 """Tensors that are costly to compute, kept on disk under the hash of everything that went into them."""
 
 import hashlib
-import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import torch
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from invdiff.errors import InvdiffError
+from invdiff.places import cache_folder
 
 Record = dict[str, Tensor]
 KEYS_AT_ONCE = 900
-
-
-def cache_folder() -> Path:
-    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    folder = Path(os.environ.get("INVDIFF_CACHE") or shared / "invdiff").expanduser()
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    return folder
 
 
 def digest(*parts: object) -> str:

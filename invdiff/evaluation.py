@@ -43,6 +43,8 @@ class Metric(BaseModel):
     judge_accuracy: float | None = None
     """On held-out real samples, with each prompt's values weighted evenly."""
     tally: Tally | None = None
+    samples_per_prompt: int | None = None
+    """Where an earlier evaluation measured it on another number of samples."""
 
 
 class Evaluation(BaseModel):
@@ -54,6 +56,13 @@ class Evaluation(BaseModel):
     formless: bool = False
     """Whether the samples show their prompts no more than chance would. Their bias figures then mean nothing."""
 
+    def keep(self, earlier: "Evaluation") -> None:
+        """Take over the metrics that were not measured again, such as FID."""
+        for key, metric in earlier.metrics.items():
+            count = metric.samples_per_prompt or earlier.samples_per_prompt
+            other = None if count == self.samples_per_prompt else count
+            self.metrics.setdefault(key, metric.model_copy(update={"samples_per_prompt": other}))
+
     def rows(self, guided: bool = True) -> list[list[str]]:
         """The before/after table as text, its header first. With no guide, both are one column."""
         rows = [["Metric", *(("Before", "After") if guided else ("Model",)), "Floor"]]
@@ -62,7 +71,8 @@ class Evaluation(BaseModel):
             floor = "" if metric.floor is None else f"{metric.floor:.3f}"
             cells = [with_margin(*figure, ".3f") for figure in figures]
             withheld = self.formless and metric.before_by_prompt
-            rows.append([metric.title, *(["not stated"] * len(cells) + [""] if withheld else [*cells, floor])])
+            title = metric.title + (f", from {count} samples a prompt" if (count := metric.samples_per_prompt) else "")
+            rows.append([title, *(["not stated"] * len(cells) + [""] if withheld else [*cells, floor])])
         return rows
 
 
@@ -153,7 +163,7 @@ def beats_chance(right: Tensor, weights: Tensor, chance: float) -> bool:
 def draw(sampler: Sampler, prompts: Tensor, seed: int) -> Dataset:
     # A seed that neither fitting nor calibration used.
     samples = sampler.sample(prompts, seed + 10)
-    return Dataset(samples, sampler.bank[prompts], prompts, sampler.base.perceive(samples))
+    return Dataset(samples, sampler.conditions_of(prompts), prompts, sampler.base.perceive(samples))
 
 
 def before_and_after(sampler: Sampler, seed: int, per_prompt: int | None = None) -> list[Dataset]:

@@ -69,7 +69,9 @@ def train_guide(
 
 
 def base_sampler(base: Denoiser, data: Dataset, settings: Settings) -> Sampler:
-    return Sampler(base, data.samples.shape[1:], data.condition_bank(), settings.guidance_scale)
+    bank = data.condition_bank()
+    varied = data.bank is None and not torch.equal(bank[data.prompts], data.conditions)
+    return Sampler(base, data.samples.shape[1:], bank, settings.guidance_scale, pool=data if varied else None)
 
 
 def starting_shares(config: GuideConfig, prompts: Tensor, labels: Tensor, count: int) -> list[list[float]]:

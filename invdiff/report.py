@@ -70,15 +70,24 @@ def settings_section(settings: Validated) -> Section:
 
 
 def write_report(
-    path: Path, headline: Sequence[str], findings: Sequence[str], sections: Sequence[Section], settings: Validated
+    path: Path,
+    headline: Sequence[str],
+    findings: Sequence[str],
+    sections: Sequence[Section],
+    settings: Validated,
+    shows: str = "",
 ) -> None:
-    """The page opens with the paragraphs of `headline`, and then gives the `findings` that no section does."""
+    """The page opens with the paragraphs of `headline`, and then gives the `findings` that no section does.
+
+    `shows` names what it holds of the user's own data.
+    """
     if process_number():
         return
     templates = Environment(loader=PackageLoader("invdiff", "."), autoescape=True, undefined=StrictUndefined)
     templates.filters["base64"] = lambda contents: b64encode(contents).decode()
     page = templates.get_template("report.jinja").render(
         headline=headline,
+        shows=shows,
         findings=[one for one in findings if one not in headline and not any(one in part.note for part in sections)],
         sections=[*sections, settings_section(settings)],
     )

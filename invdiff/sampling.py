@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
 from invdiff.errors import InvdiffError
 from invdiff.guidance import Guidance
@@ -44,11 +45,14 @@ class Sampler:
     shape: torch.Size
     bank: Tensor
     guidance_scale: float = 1.0
+    """Up to 1, as in diffusers, only the conditional prediction is used."""
     guidance: Guidance | None = None
+    pool: Dataset | None = None
+    """Where a prompt's conditions vary: its k-th sample takes the condition of its k-th row here."""
 
     def __post_init__(self) -> None:
-        if self.guidance_scale != 1 and self.base.null_conditions(self.bank) is None:
-            raise InvdiffError("This backbone has no empty condition, so its guidance scale must be 1.")
+        if self.guidance_scale > 1 and self.base.null_conditions(self.bank) is None:
+            raise InvdiffError("This backbone has no empty condition, so its guidance scale must be at most 1.")
 
     def unguided(self) -> "Sampler":
         return replace(self, guidance=None)
@@ -62,12 +66,23 @@ class Sampler:
         places = torch.linspace(0, len(prompts) - 1, min(len(prompts), self.base.budget.most_trial_prompts))
         return prompts[places.round().long()].repeat_interleave(each or max(LEAST_FOR_A_PROMPT, total // len(places)))
 
-    def sample(self, prompts: Tensor, seed: int) -> Tensor:
-        """One sample for each prompt number. A seed gives the same noise with and without a guide."""
-        return collect(([batch] for batch in self.batches(prompts, seed)), len(prompts))[0]
+    def conditions_of(self, prompts: Tensor) -> Tensor:
+        conditions = self.bank[prompts]
+        if self.pool is not None:
+            for prompt in prompts.unique():
+                rows, asked = (self.pool.prompts == prompt).nonzero()[:, 0], prompts == prompt
+                conditions[asked] = self.pool.conditions[rows[torch.arange(int(asked.sum())) % len(rows)]]
+        return conditions
 
-    def batches(self, prompts: Tensor, seed: int) -> Iterator[Tensor]:
+    def sample(self, prompts: Tensor, seed: int, conditions: Tensor | None = None) -> Tensor:
+        """One sample for each prompt number. A seed gives the same noise with and without a guide."""
+        return collect(([batch] for batch in self.batches(prompts, seed, conditions)), len(prompts))[0]
+
+    def batches(self, prompts: Tensor, seed: int, conditions: Tensor | None = None) -> Iterator[Tensor]:
         """`sample`, a part at a time."""
+        given = self.conditions_of(prompts) if conditions is None else conditions
+        if len(given) != len(prompts):
+            raise InvdiffError(f"There are {len(prompts)} prompt numbers but {len(given)} conditions.")
         environments = self.guidance.draw_environments(prompts, seed) if self.guidance else prompts[:, None]
         size, device = self.base.budget.sampling_batch, self.base.device
 
@@ -76,7 +91,7 @@ class Sampler:
             rows = slice(start, start + size)
             # A seed for each batch makes it the same whichever process draws it, and whenever.
             with seeded(seed_for(seed, start) if start else seed):
-                return self._denoise(self.bank[prompts[rows]].to(device), environments[rows].to(device)).float().cpu()
+                return self._denoise(given[rows].to(device), environments[rows].to(device)).float().cpu()
 
         def together(starts: Sequence[int]) -> Tensor:
             samples = torch.cat(one_each(batch, starts))
@@ -84,7 +99,7 @@ class Sampler:
                 raise InvdiffError("The model's samples are not finite. Try a lower --delta or --guidance-scale.")
             return samples
 
-        note(self.bank, prompts, seed, self.guidance_scale, self.guidance and self.guidance.config)
+        note(given, prompts, seed, self.guidance_scale, self.guidance and self.guidance.config)
         for starts in track(rounds(range(0, len(prompts), size)), "Sampling"):
             yield remembered(partial(together, starts))
 
@@ -94,7 +109,7 @@ class Sampler:
         return self.guidance.predict(noisy, level, conditions, environments)
 
     def _denoise(self, conditions: Tensor, environments: Tensor) -> Tensor:
-        empty = self.base.null_conditions(conditions) if self.guidance_scale != 1 else None
+        empty = self.base.null_conditions(conditions) if self.guidance_scale > 1 else None
 
         def predict(noisy: Tensor, level: Tensor) -> Tensor:
             prediction = self._predict(noisy, level, conditions, environments)

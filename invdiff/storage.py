@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from invdiff.cache import cache_folder
 from invdiff.errors import InvdiffError
+from invdiff.places import cache_folder
 
 MOST_BYTES_IN_MEMORY = 2**28
 

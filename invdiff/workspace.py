@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from invdiff.errors import InvdiffError
 from invdiff.processes import on_first, process_number
-from invdiff.run_folder import MANIFEST, StrPath, own_files, reading
+from invdiff.run_folder import BASE_SAMPLES, MADE_BY, MANIFEST, StrPath, own_files, read_manifest, reading
 
 UNFINISHED = ".invdiff-unfinished"
 PLACED = "placed.json"
@@ -81,18 +81,44 @@ def holds_anything(path: Path) -> bool:
     return path.exists() and (not path.is_dir() or any(one.name != UNFINISHED for one in path.iterdir()))
 
 
-def claim(out: StrPath | None, name: str, overwrite: bool, command: object = None) -> Path:
-    """The folder for a new run: `out`, or else the first of runs/NAME, runs/NAME-2, ... that is free or its own."""
+def check_replaceable(path: Path, task: str | None, files: Collection[str]) -> None:
+    """Only a run of the same task makes way, and only with the files that it wrote."""
+    try:
+        manifest, own = read_manifest(path), own_files(path)
+    except InvdiffError as fault:
+        raise InvdiffError(f"{fault} It is not replaced: choose another --out.") from None
+    held = MADE_BY.get(manifest["task"], manifest["task"])
+    if manifest.get("exported") or task not in (None, held):
+        what = "an export" if manifest.get("exported") else f"a run of the {held} task"
+        raise InvdiffError(f"{path} holds {what}, which is not replaced. Choose another --out.")
+    if taken := sorted(name for name in files if name not in own and os.path.lexists(path / name)):
+        raise InvdiffError(f"{path / taken[0]} is not the run's own file. Move it, or choose another --out.")
+
+
+def claim(
+    out: StrPath | None,
+    name: str,
+    overwrite: bool,
+    command: object = None,
+    task: str | None = None,
+    files: Collection[str] = (),
+) -> Path:
+    """The folder for a new run: `out`, or else the first of runs/NAME, runs/NAME-2, ... that is free or its own.
+
+    The run will be of `task`, and write `files`.
+    """
+
+    def is_unfinished(path: Path) -> bool:
+        progress = progress_folder(path, command)
+        return (progress / PLACED).exists() if (path / MANIFEST).exists() else progress.exists()
+
     if out is None:
         choices = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
-        return next(
-            path
-            for path in choices
-            if not path.exists() or (progress_folder(path, command).exists() and not in_use(path))
-        )
+        return next(path for path in choices if not path.exists() or (is_unfinished(path) and not in_use(path)))
     path = Path(out).expanduser()
     if (path / MANIFEST).exists():
-        if not overwrite and not (progress_folder(path, command) / PLACED).exists():
+        check_replaceable(path, task, files)
+        if not overwrite and not is_unfinished(path):
             raise InvdiffError(f"{path} already holds a run. Choose another --out, or pass --overwrite.")
     elif holds_anything(path) and not (path / UNFINISHED).exists():
         raise InvdiffError(f"{path} exists and is not a run folder. Choose another --out.")
@@ -153,29 +179,40 @@ def working(folder: Path, command: object) -> Iterator[None]:
 
 
 def _place(scratch: Path, folder: Path, replace: bool, new_run: bool, workspace: Workspace | None) -> None:
-    files = sorted(scratch.iterdir(), key=lambda file: file.name in (MANIFEST, "metadata.csv"))
+    names = [path.relative_to(scratch).as_posix() for path in sorted(scratch.rglob("*")) if path.is_file()]
+    names.sort(key=lambda name: name in (MANIFEST, "metadata.csv", "metadata.jsonl"))
     earlier = workspace.placed if workspace else set()
     outdated = own_files(folder) if new_run and (replace or earlier) else set()
+    others = set(workspace.progress.parent.glob("*/")) - {workspace.progress} if workspace else set()
     if new_run or not replace:
         outdated |= earlier
-        if taken := [file.name for file in files if file.name not in outdated and (folder / file.name).exists()]:
+        if taken := [name for name in names if name not in outdated and os.path.lexists(folder / name)]:
             kept = scratch.rename(folder.resolve().with_name(f"{folder.resolve().name}{scratch.name}"))
             raise InvdiffError(f"Something else wrote {folder / taken[0]} meanwhile, so the result is in {kept}.")
         if workspace:
-            workspace.keep(PLACED, json.dumps([*outdated, *(file.name for file in files)]).encode())
-            for other in set(workspace.progress.parent.glob("*/")) - {workspace.progress}:
-                shutil.rmtree(other)
+            workspace.keep(PLACED, json.dumps([*outdated, *names]).encode())
+    else:
+        # Measuring finishes a fit that was stopped after it placed its model, and leaves any other to resume.
+        others = {other for other in others if (other / PLACED).exists()}
+    for other in others:
+        shutil.rmtree(other)
     if new_run:
         # The checkpoints go soon, so the model must outlast a power cut by then.
-        for file in filter(Path.is_file, files):
-            _flush(file)
+        for name in names:
+            if "/" not in name:
+                _flush(scratch / name)
     folder.resolve().mkdir(exist_ok=True)
     # The manifest goes first and comes last, so that a mixture of two runs never opens.
     for stale in sorted(outdated, key=lambda name: name != MANIFEST):
-        with suppress(FileNotFoundError):
-            (folder / Path(stale).name).rename(scratch / f".old-{Path(stale).name}")
-    for file in files:
-        file.replace(folder / file.name)
+        inside = BASE_SAMPLES if stale.startswith(f"{BASE_SAMPLES}/") else ""
+        if not (path := folder / inside / Path(stale).name).is_dir():
+            path.unlink(missing_ok=True)
+    if any(stale.startswith(BASE_SAMPLES) for stale in outdated):
+        with suppress(OSError):  # The user's own files keep it.
+            (folder / BASE_SAMPLES).rmdir()
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (scratch / name).replace(folder / name)
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 """Fits that take a second: few steps, few trial samples and no bfloat16. As a module, it is the command run so."""
 
 import pytest
-from invdiff_cli.main import main
 
 from invdiff.denoiser import Budget
 from invdiff.trainer import Schedule
+from invdiff_cli.main import main
 
 STEPS = 6
 # This recipe always keeps its guide, and its loss needs statistics over the whole batch.

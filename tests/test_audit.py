@@ -8,7 +8,6 @@ from unittest.mock import Mock
 import numpy as np
 import pandas as pd
 import pytest
-from invdiff_cli.main import main
 from PIL import Image, ImageDraw
 from scipy.stats import binomtest
 
@@ -16,6 +15,7 @@ import invdiff
 from invdiff import progress
 from invdiff.tasks.image.words import encoder
 from invdiff.tasks.prompted.sentences import short_names
+from invdiff_cli.main import main
 from tests import stand_in
 from tests.brief import shorten
 from tests.stand_in import write_pictures
@@ -268,7 +268,7 @@ def test_augment_makes_no_impossible_pictures(tmp_path, monkeypatch):
         ({"catalogue": "data/metadata.csv"}, "not a catalogue"),
         ({"encoder": "./gone"}, "no folder"),
         ({"steps": 5}, "steps is for a model"),
-        ({"out": "data/run"}, "among the training images"),
+        ({"out": "data/run"}, "inside the input"),
     ],
 )
 def test_bad_input_is_refused_before_the_encoder_looks(audit, tmp_path, options, message):

@@ -7,7 +7,6 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 import torch
-from invdiff_cli.main import main
 
 import invdiff
 from benchmarks.pretrained.small_model import untrained_pipeline
@@ -20,13 +19,15 @@ from invdiff.tasks.image.augmentation.adaptation import layout_distance, patch_d
 from invdiff.tasks.image.augmentation.conflicts import find_conflicts
 from invdiff.tasks.image.augmentation.quotas import fill
 from invdiff.tasks.image.augmentation.styles import styles_of
+from invdiff.tasks.image.layouts import list_images
 from invdiff.tasks.image.pixels import read_images
+from invdiff_cli.main import main
 from tests.conftest import PROMPTS
 
 
 def look_at(folder):
     """The shares of a folder of bars that show their label, and that are on their class's rare ground."""
-    table = pd.read_csv(folder / "metadata.csv")
+    table = list_images(folder).table
     assert list(table) == ["file_name", "text"]
     images = read_images([folder / name for name in table["file_name"]], 8)
     labels = torch.tensor([PROMPTS.index(text) for text in table["text"]])
@@ -72,8 +73,10 @@ def test_a2_follows_the_run_where_texture_gives_the_class_away(fitted, tmp_path)
     assert min(look_at(made.path)) > 0.9
 
 
-def test_colours_are_restyled_by_default(one_shot, tmp_path):
-    made = one_shot.augment(100, out=tmp_path / "more")
+def test_with_no_shortcut_found_colours_change_only_on_request(one_shot, tmp_path):
+    with pytest.raises(InvdiffError, match="found no shortcut"):
+        one_shot.augment(100, out=tmp_path / "more")
+    made = one_shot.augment(100, out=tmp_path / "more", method="restyle")
     assert (made.method, made.count) == ("restyle", 100)
     assert min(look_at(made.path)) > 0.97
 
@@ -92,7 +95,7 @@ def test_a_kept_prompt_gets_no_images(fitted, tmp_path):
     run.manifest.settings.keep, run.sampler.guidance.config.kept = [PROMPTS[0]], [0]
     for method, more in (("sample", {}), ("restyle", {}), ("a2", {"steps": 1, "iterations": 0})):
         made = run.augment(5, out=tmp_path / method, method=method, **more)
-        assert list(pd.read_csv(made.path / "metadata.csv")["text"]) == [PROMPTS[1]] * 5
+        assert list_images(made.path).captions(None) == [PROMPTS[1]] * 5
 
 
 def test_the_exceptions_are_among_the_picks(one_shot):
@@ -195,7 +198,7 @@ def test_a_latent_model(bars, tmp_path):
     )
     for method, more in (("sample", {}), ("a2", {"steps": 2, "iterations": 1})):
         made = invdiff.load(run.path).augment(6, out=tmp_path / method, method=method, **more)
-        assert set(pd.read_csv(made.path / "metadata.csv")["text"]) <= set(PROMPTS)
+        assert set(list_images(made.path).captions(None)) <= set(PROMPTS)
         images = read_images(sorted(made.path.glob("*.png")), 8)
         assert len(images.unique(dim=0)) == 6
     with pytest.raises(InvdiffError, match="holds latents"):

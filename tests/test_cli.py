@@ -7,11 +7,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-from invdiff_cli.main import main
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import invdiff
+from invdiff_cli.main import main
 from tests.brief import IMAGES, STEPS, shorten
 
 FIT = "fit --task image --backbone mini"
@@ -49,7 +49,7 @@ def test_help_imports_nothing_heavy():
         (f"{FIT} --data one --recipe best", "recipe"),
         (f"{FIT} --data one --environments 1", "from 2"),
         (f"{FIT} --data one --full --guide-size 1", "guide_size"),
-        (f"{FIT} --data one --out one/run", "among the training images"),
+        (f"{FIT} --data one --out one/run", "inside the input"),
         (f"{FIT} --data nowhere", "not a folder"),
         (f"{FIT} --data empty", "no images"),
         (f"{FIT} --data one", "1 image"),

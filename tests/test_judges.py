@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 import torch
 import transformers
-from invdiff_cli.main import app
 from typer.testing import CliRunner
 
 import invdiff
@@ -24,6 +23,7 @@ from invdiff.tasks.image.judges.real_images import even_rows
 from invdiff.tasks.image.judges.settings import Judging
 from invdiff.tasks.image.judges.training import choose_rows, fit_head, train_classifier
 from invdiff.tasks.image.pixels import to_pictures, write_image_folder
+from invdiff_cli.main import app
 
 SAVED = Path(__file__).parent / "data/format-1"
 LABELS = ["on red", "on blue"]

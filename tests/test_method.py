@@ -95,6 +95,18 @@ def test_recolouring_is_trusted_only_where_colour_is_the_attribute(colour_gap, t
     assert (score >= rebalancing.LEAST_TRANSFER) == trusted
 
 
+def test_each_sample_gets_its_own_continuous_condition():
+    class Echo(Mixture):
+        def predict(self, noisy, level, conditions):
+            alpha, sigma = self.scales(level)
+            return (noisy - alpha * conditions) / sigma
+
+    conditions, prompts = torch.arange(12.0).view(6, 2), torch.arange(6) % 2
+    sampler = base_sampler(Echo(0.5), Dataset(conditions, conditions, prompts), Settings())
+    torch.testing.assert_close(sampler.sample(prompts, 0), conditions, atol=0.1, rtol=0)
+    torch.testing.assert_close(sampler.sample(prompts, 0, conditions=-conditions), -conditions, atol=0.1, rtol=0)
+
+
 def test_a_prompt_that_cannot_take_every_value_keeps_its_mix():
     base, (data, styles) = Mixture(0.95), mixture_data(0.95)
     found = Environments((Factor.from_labels("style", styles),), fixed=(1,))

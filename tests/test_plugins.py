@@ -16,7 +16,6 @@ import pandas as pd
 import pytest
 import torch
 from diffusers import DDIMScheduler
-from invdiff_cli.main import app
 from torch import nn
 from typer.testing import CliRunner
 
@@ -38,6 +37,7 @@ from invdiff.tasks.timeseries.sources import read_panel
 from invdiff.tasks.timeseries.training import BACKBONES
 from invdiff.tasks.timeseries.windows import Cutter
 from invdiff.testing import BackboneContract
+from invdiff_cli.main import app
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "examples/invdiff-flow"

@@ -212,7 +212,7 @@ def each(browser, selector, member="innerText"):
 PROMPTED = ["Training samples in each", "Samples before", "Metrics", "By prompt", "Settings"]
 HEADINGS = {
     "image": ["Finding: something that shows in", "Your label 'ground'", *PROMPTED],
-    "table": ["Your label 'style'", "Examples from each", *PROMPTED],
+    "table": ["Your label 'style'", "Means in each", *PROMPTED],
     "audit": ["Finding: something that shows in", "Your label 'ground'", "Settings"],
     "forecast": ["Examples from each", "Domain × environment", "Forecasts", "CRPS by domain", "Settings"],
     "study": ["Error by length", "CRPS on each domain", "Settings"],

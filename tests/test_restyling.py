@@ -96,7 +96,7 @@ def test_grain_that_shows_the_class_is_not_swapped():
 def test_one_environment_is_refused():
     images, labels, _ = leaves()
     with pytest.raises(InvdiffError, match="only one environment"):
-        choose(survey_of(images, 0 * labels), Request(num=100))
+        choose(survey_of(images, 0 * labels), Request(num=100, method="restyle"))
 
 
 def test_grain_that_draws_the_shapes_is_not_borrowed(digits):

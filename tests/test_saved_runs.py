@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ import invdiff
 SAVED = Path(__file__).parent / "data/format-1"
 SAVED_2 = SAVED.with_name("format-2")
 SAVED_3 = SAVED.with_name("format-3")
+SAVED_4 = SAVED.with_name("format-4")
+FLOW = runpy.run_path(str(SAVED.parents[2] / "examples/invdiff-flow/invdiff_flow/__init__.py"))["Flow"]
 
 
 def test_an_image_run():
@@ -59,7 +62,22 @@ def test_a_run_with_named_environments():
 
 
 def test_a_table_run():
-    flow = runpy.run_path(str(Path(__file__).parent.parent / "examples/invdiff-flow/invdiff_flow/__init__.py"))["Flow"]
-    run = invdiff.load(SAVED_2 / "table", backbone=flow)
+    run = invdiff.load(SAVED_2 / "table", backbone=FLOW)
     pd.testing.assert_frame_equal(run.sample(num=4), pd.read_csv(SAVED_2 / "table.csv"), rtol=0.05)
     assert run.has_guide and run.evaluation.metrics
+
+
+def test_a_run_finds_the_data_that_moved_with_it(tmp_path):
+    moved = shutil.copytree(SAVED_4, tmp_path / "moved")
+    run = invdiff.load(moved / "table", backbone=FLOW)
+    pd.testing.assert_frame_equal(run.sample(num=4), pd.read_csv(SAVED_4 / "table.csv"), rtol=0.05)
+    assert run.manifest.settings.data == str(moved / "fruit.csv")
+    assert run.evaluate(num=50).metrics["environment_balance"].after < 0.1
+
+
+def test_an_export():
+    run = invdiff.load(SAVED_4 / "export", backbone=SAVED_2 / "model")
+    samples, base = (np.stack(run.sample(num=4, delta=delta)).astype(float) for delta in (None, 0))
+    expected = np.load(SAVED_3 / "named.npy")
+    assert np.abs(samples - expected).mean() < np.abs(base - expected).mean() / 4
+    assert run.verdict == "found" and run.tables()

@@ -35,7 +35,7 @@ def fitted(training, settings, folder, seed):
 def default_method(folder, seed):
     """What `--method auto` takes for a fitted run. No images are made."""
     run = invdiff.load(folder / "run")
-    return choose(Survey(run, run.examples().data, seed), Request(num=1, seed=seed))[0]
+    return choose(Survey(run, run.examples().data, seed), Request(num=1, seed=seed))[0] if run.shortcut_found else None
 
 
 def augmented(training, method, generator, folder, seed):

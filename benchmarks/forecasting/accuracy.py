@@ -26,7 +26,7 @@ def score(samples, demand):
 
 
 def start_training(demand, **options):
-    settings = SeriesSettings(data=None, test_from=TEST_FROM, **options)
+    settings = SeriesSettings(data=None, holidays="AU", test_from=TEST_FROM, **options)
     panel = read_panel(demand, settings)
     return panel, Training(panel, Domains.of(panel, settings), None, settings)
 

@@ -12,7 +12,7 @@ from invdiff.tasks.timeseries.windows import Cutter
 
 
 def leave_one_out(demand, backbone, seed, domain):
-    settings = SeriesSettings(backbone=backbone, data=None, test_from=TEST_FROM, seed=seed)
+    settings = SeriesSettings(backbone=backbone, data=None, holidays="AU", test_from=TEST_FROM, seed=seed)
     panel = read_panel(demand, settings)
     domains = Domains.of(panel, settings)
     steps = Training(panel, domains, None, settings).settings.steps
@@ -23,7 +23,9 @@ def leave_one_out(demand, backbone, seed, domain):
 def planted(demand, backbone, seed, regime):
     """Environments are inferred, though an announced regime's covariate marks its days. CRPS is given day by day."""
     covariates = ["event"] if REGIMES[regime][2] else []
-    settings = SeriesSettings(backbone=backbone, data=None, test_from=TEST_FROM, seed=seed, covariates=covariates)
+    settings = SeriesSettings(
+        backbone=backbone, data=None, holidays="AU", test_from=TEST_FROM, seed=seed, covariates=covariates
+    )
     panel = read_panel(plant(demand, regime, seed), settings, ["regime"])
     training = Training(panel, Domains.of(panel, settings), None, settings)
     truth, cutter = Domains.from_column(panel, "regime"), Cutter(training.base, training.inputs, panel)

@@ -12,6 +12,7 @@ from invdiff.backbones.forecast.epsilon_theta import EpsilonTheta
 from invdiff.backbones.forecast.pytorch_ts import import_timegrad
 from invdiff.hardware import seeded
 from invdiff.tasks.timeseries.inputs import Inputs
+from invdiff.tasks.timeseries.reporting import headline
 from invdiff.tasks.timeseries.settings import Reading
 from invdiff.tasks.timeseries.sources import read_panel
 from invdiff.tasks.timeseries.windows import Cutter
@@ -54,6 +55,8 @@ def test_fit_guides_an_imported_model_and_leaves_it_unchanged(tmp_path):
     options = {"task": "timeseries", "backbone": "pytorch-ts", "weights": SAVED, "steps": 20, "recipe": "released"}
     invdiff.fit(**options, data=SERIES, out=tmp_path)
     run = invdiff.load(tmp_path)
+    assert "was trained on is not known" in run.headline()[0]
+    assert "which it never saw" not in " ".join(headline(run.evaluation, "January", imported=True))
     torch.testing.assert_close(run.model.base.state_dict(), import_timegrad(SAVED).state_dict(), atol=0, rtol=0)
     assert run.forecast(SERIES[[2, 0, 1]], num=4).equals(run.forecast(SERIES, num=4))
     with pytest.raises(invdiff.InvdiffError, match="takes 3 series"):

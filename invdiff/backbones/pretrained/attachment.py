@@ -14,11 +14,14 @@ from torch.nn import functional as F
 
 from invdiff.backbones.pretrained.guides import EnvironmentOffset, UNetGuide
 from invdiff.backbones.pretrained.noise import Noise
+from invdiff.backbones.pretrained.pipelines import uncompiled
+from invdiff.backbones.pretrained.prompt_finder import PromptFinder
 from invdiff.errors import InvdiffError
 from invdiff.guidance import GuideConfig
 from invdiff.run_folder import reading
 
 SIGNS_READ = 256
+FUSED = {"to_qkv": ("to_q", "to_k", "to_v"), "to_kv": ("to_k", "to_v")}
 MARK = "_invdiff_attachment"
 
 
@@ -37,25 +40,32 @@ def refuse_saving(*_: object, **__: object) -> NoReturn:
 
 
 class Attachment:
-    """`find_prompt` gives a text's number among the run's prompts. As a context manager, it detaches on leaving."""
+    """As a context manager, it detaches on leaving."""
 
-    def __init__(
-        self, pipeline: Any, config: GuideConfig, noise: Noise, find_prompt: Callable[[str], int | None]
-    ) -> None:
-        self.unet, self.config, self.noise, self.find_prompt = pipeline.unet, config, noise, find_prompt
+    def __init__(self, pipeline: Any, config: GuideConfig, noise: Noise, finder: PromptFinder) -> None:
+        self.unet, self.config, self.noise, self.finder = uncompiled(pipeline.unet), config, noise, finder
+        if self.unet is not pipeline.unet or self.unet._compiled_call_impl:
+            torch.compiler.reset()  # Code that is compiled already would not call new hooks.
         self.arguments = inspect.signature(type(self.unet).forward)
         self.texts: Sequence[str] = ()
         self.first = self.last = -1.0
         self.codes = self.level = torch.empty(0)
-        self.undo: list[Callable[[], object]] = [
-            self.unet.register_forward_pre_hook(self._before, with_kwargs=True).remove,
-            self.unet.register_forward_hook(self._after, with_kwargs=True).remove,
-        ]
+        self.undo: list[Callable[[], object]] = []
+        self._hook(self.unet.register_forward_pre_hook, self._before, with_kwargs=True)
+        self._hook(self.unet.register_forward_hook, self._after, with_kwargs=True)
         self._set(self.unet, MARK, self)
         for owner in (pipeline, self.unet):
             self._set(owner, "save_pretrained", refuse_saving)
         if hasattr(pipeline, "encode_prompt"):
             self._set(pipeline, "encode_prompt", partial(self._encode_prompt, pipeline.encode_prompt))
+
+    def _hook(self, register: Callable[..., Any], hook: Callable[..., Any], **options: bool) -> None:
+        # Compiled code keeps calling a hook that has been removed, so the hook itself has to stop.
+        @torch.compiler.disable
+        def while_attached(*arguments: Any) -> Any:
+            return hook(*arguments) if self.undo else None
+
+        self.undo.append(register(while_attached, **options).remove)
 
     def _set(self, owner: Any, name: str, value: object) -> None:
         own = vars(owner)
@@ -76,11 +86,13 @@ class Attachment:
         self.texts, self.last = [prompt] if isinstance(prompt, str) else prompt or (), -1.0
         return original(prompt, *rest, **named)
 
-    def _draw(self, noisy: Tensor) -> Tensor:
+    def _draw(self, noisy: Tensor, states: Tensor | None) -> Tensor:
         seeds = noise_seeds(noisy)
         half = len(seeds) // 2
         images = half if seeds[:half] == seeds[half:] else len(seeds)
-        prompts = [self.find_prompt(text) for text in self.texts] or [None]
+        prompts = list(map(self.finder.by_text, self.texts))
+        # With prompt_embeds, or in another pipeline that shares the UNet, no text was seen.
+        prompts = prompts or ([None] if states is None else self.finder.by_encoding(states[-images:]))
         shares = self.config.shares_of([prompts[row % images * len(prompts) // images] for row in range(len(seeds))])
         environments = torch.zeros(len(seeds), len(shares), dtype=torch.long)
         for row, seed in enumerate(seeds):
@@ -99,7 +111,8 @@ class Attachment:
         timesteps = torch.as_tensor(given["timestep"], device=noisy.device).expand(len(noisy))
         now = float(timesteps[0])
         if now > self.last or now == self.first or len(noisy) > len(self.codes):
-            self.codes, self.first = self.config.codes(self._draw(noisy).to(noisy.device)), now
+            environments = self._draw(noisy, given.get("encoder_hidden_states"))
+            self.codes, self.first = self.config.codes(environments.to(noisy.device)), now
         # A callback may end classifier-free guidance early, which leaves the second half.
         self.codes, self.last, self.level = self.codes[-len(noisy) :], now, self.noise.level(timesteps)
 
@@ -141,14 +154,30 @@ class LoraAttachment(Attachment):
         self.offset = EnvironmentOffset(sum(self.config.environment_counts), self.unet)
         self.offset.load_state_dict({"offsets": weights["encoder.offsets"]})
         self.active = False
-        self.undo.append(self.unet.time_embedding.register_forward_hook(self._add_environment).remove)
-        for name in weights:
-            if ".lora_A." in name:
-                layer = self.unet.get_submodule(name.removeprefix("body.").partition(".lora_A.")[0])
-                pair = [weights[name], weights[name.replace(".lora_A.", ".lora_B.")]]
-                # The innermost layer stays when the user loads or unloads adapters of their own.
-                hook = getattr(layer, "base_layer", layer).register_forward_hook(partial(self._adapt, pair))
-                self.undo.append(hook.remove)
+        self._hook(self.unet.time_embedding.register_forward_hook, self._add_environment)
+        self.pairs = {
+            name.removeprefix("body.").partition(".lora_A.")[0]: [weight, weights[name.replace(".lora_A.", ".lora_B.")]]
+            for name, weight in weights.items()
+            if ".lora_A." in name
+        }
+        for name, pair in self.pairs.items():
+            self._adapt_layer(self.unet.get_submodule(name), [pair])
+        owners = [name.removesuffix(".to_q") for name in self.pairs if name.endswith(".to_q")]
+        self.attentions = {name: self.unet.get_submodule(name) for name in owners}
+        self.fused: set[nn.Module] = set()
+        self._adapt_fused()
+
+    def _adapt_layer(self, layer: nn.Module, pairs: list[list[Tensor]]) -> None:
+        # The innermost layer stays when the user loads or unloads adapters of their own.
+        self._hook(getattr(layer, "base_layer", layer).register_forward_hook, partial(self._adapt, pairs))
+
+    def _adapt_fused(self) -> None:
+        """`fuse_qkv_projections` puts new layers in the place of ours, and may be called at any time."""
+        for owner, attention in self.attentions.items():
+            for name, parts in FUSED.items():
+                if (layer := getattr(attention, name, None)) is not None and layer not in self.fused:
+                    self.fused.add(layer)
+                    self._adapt_layer(layer, [self.pairs[f"{owner}.{part}"] for part in parts])
 
     @classmethod
     def load(cls, folder: Path, *rest: Any) -> Self:
@@ -159,14 +188,17 @@ class LoraAttachment(Attachment):
     def _add_environment(self, _: nn.Module, __: object, output: Tensor) -> Tensor:
         return output + self.offset.to(output.device)(self.codes).to(output.dtype) if self.active else output
 
-    def _adapt(self, pair: list[Tensor], _: nn.Module, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
+    def _adapt(self, pairs: list[list[Tensor]], _: nn.Module, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
         if not self.active:
             return output
-        pair[:] = [weight.to(output.device) for weight in pair]
-        return output + F.linear(F.linear(inputs[0].float(), pair[0]), pair[1]).to(output.dtype)
+        for pair in pairs:
+            pair[:] = [weight.to(output.device) for weight in pair]
+        changes = [F.linear(F.linear(inputs[0].float(), down), up) for down, up in pairs]
+        return output + torch.cat(changes, dim=-1).to(output.dtype)
 
     def _before(self, unet: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         super()._before(unet, args, kwargs)
+        self._adapt_fused()
         self.active = self.config.delta != 0 and float(self.level[0]) > self.config.lowest_level
 
     def _guided(self, output: Tensor, given: dict[str, Any]) -> Tensor:
@@ -182,5 +214,5 @@ class LoraAttachment(Attachment):
 
 def detach(pipeline: Any) -> None:
     """Take a run's guide off `pipeline`, if one is on it."""
-    if attachment := vars(pipeline.unet).get(MARK):
+    if attachment := vars(uncompiled(pipeline.unet)).get(MARK):
         attachment.detach()

@@ -12,6 +12,7 @@ from invdiff.backbones import pictures
 from invdiff.backbones.embedding import Embedding
 from invdiff.backbones.pretrained.guides import LoraGuide, UNetGuide, narrow_unet
 from invdiff.backbones.pretrained.noise import Noise
+from invdiff.backbones.pretrained.pipelines import uncompiled
 from invdiff.backbones.pretrained.texts import EMPTY, Texts
 from invdiff.batches import in_batches, in_pieces
 from invdiff.cache import digest
@@ -32,6 +33,20 @@ SMALL_MODEL_TUNING_RATE = 1e-4
 SAMPLING_STEPS = 20
 
 
+def latent_moments(pipeline: Any) -> Tensor:
+    """The mean and the deviation [2, C, 1, 1] by which the pipeline standardises its VAE's latents."""
+    config = pipeline.vae.config if getattr(pipeline, "vae", None) is not None else {}
+    moments = [config.get("latents_mean"), config.get("latents_std")]
+    if moments == [None, None]:
+        return torch.tensor([0.0, 1.0]).view(2, 1, 1, 1)
+    if None in moments or "XL" not in type(pipeline).__name__:
+        raise InvdiffError(
+            "The model's VAE has latents_mean or latents_std, which its own pipeline would ignore. "
+            "invdiff takes them only together, and in Stable Diffusion XL's layout."
+        )
+    return torch.tensor(moments).float()[:, :, None, None]
+
+
 class Pretrained(Denoiser):
     """Samples are the VAE's latents, or pixels if there is none. `balanced` is explained in `Noise`."""
 
@@ -46,11 +61,14 @@ class Pretrained(Denoiser):
         embedding: str | None = None,
     ) -> None:
         super().__init__()
-        self.unet = pipeline.unet
+        self.unet = uncompiled(pipeline.unet)
         self.pipeline = pipeline
         config = self.unet.config
         if config.in_channels != config.out_channels or self.unet.class_embedding is not None:
             raise InvdiffError("The model takes a mask, a depth map or a class, and invdiff can give it only a prompt.")
+        if config.get("time_cond_proj_dim"):
+            raise InvdiffError("The model takes its guidance scale as an input, and invdiff can give it only a prompt.")
+        self.latent_moments = latent_moments(pipeline)
         reduction = getattr(pipeline, "vae_scale_factor", 1)
         self.side = side or config.sample_size * reduction
         step = reduction * 2 ** (len(config.block_out_channels) - 1)
@@ -134,12 +152,17 @@ class Pretrained(Denoiser):
         if self.vae is None:
             return images if self.shape[0] == 3 else images.mean(1, keepdim=True)
         latents = self._through_vae(lambda batch: self.vae.encode(batch).latent_dist.mode(), images)
-        return latents * self.vae.config.scaling_factor
+        mean, deviation = self.latent_moments
+        return (latents - mean) / deviation * self.vae.config.scaling_factor
+
+    def from_latents(self, samples: Tensor) -> Tensor:
+        """The VAE's pictures, with gradients."""
+        mean, deviation = self.latent_moments.to(samples.device)
+        return self.vae.decode(samples / self.vae.config.scaling_factor * deviation + mean).sample
 
     def decode(self, samples: Tensor) -> Tensor:
         if self.vae is not None:
-            samples = samples / self.vae.config.scaling_factor
-            samples = self._through_vae(lambda batch: self.vae.decode(batch).sample, samples)
+            samples = self._through_vae(self.from_latents, samples)
         return samples.clamp(-1, 1).expand(-1, 3, -1, -1)
 
     @torch.no_grad()
@@ -159,7 +182,13 @@ class Pretrained(Denoiser):
         """Stands for everything that `encode` and `describe` depend on."""
         settings = self.vae and {key: value for key, value in sorted(self.vae.config.items()) if key[0] != "_"}
         return digest(
-            self.vae, settings, self.side, self.shape, self._view_sizes, self.embedding and self.embedding.key
+            self.vae,
+            settings,
+            self.latent_moments,
+            self.side,
+            self.shape,
+            self._view_sizes,
+            self.embedding and self.embedding.key,
         )
 
     def _views(self, images: Tensor) -> dict[str, Tensor]:

@@ -20,6 +20,9 @@ class Noise:
     """
 
     def __init__(self, config: Any, balanced: bool) -> None:
+        if "beta_schedule" not in config or "sigma_data" in config or config.get("timestep_type") == "continuous":
+            kind = config.get("_class_name", "scheduler")
+            raise InvdiffError(f"The model's {kind} has an EDM or flow noise process, and invdiff takes only DDPM's.")
         scheduler = DDIMScheduler.from_config(config)
         if scheduler.config.prediction_type not in ("epsilon", "v_prediction"):
             raise InvdiffError(f"The model predicts '{scheduler.config.prediction_type}', and invdiff takes ε or v.")

@@ -43,6 +43,10 @@ def usual_guidance_scale(pipeline: Any) -> float:
     return parameter.default if parameter else 1.0
 
 
+def uncompiled(unet: Any) -> Any:
+    return getattr(unet, "_orig_mod", unet)
+
+
 def signature(unet: nn.Module) -> list[float]:
     """A few weights of the residual blocks' convolutions, which fine-tuning moves and attention LoRAs do not."""
     layers = [layer for name, layer in sorted(unet.named_modules()) if "resnets" in name and name.endswith(".conv1")]

@@ -114,6 +114,6 @@ def audit_pictures(settings: AuditSettings, folder: Path, overwrite: bool) -> Au
         write_environments(scratch / "environments.csv", examples, found, aim.wanted, aim.kept)
         (scratch / "metrics.json").write_text(json.dumps(run.evaluation, indent=2) + "\n", encoding="utf-8")
         sections = run.sections(lambda row: file_tile(sight.paths[row]))
-        write_report(scratch / "report.html", headline, manifest.findings, sections, settings)
-        write_manifest(scratch, manifest.model_dump())
+        write_report(scratch / "report.html", headline, manifest.findings, sections, settings, shows="pictures")
+        write_manifest(scratch, manifest.model_dump(), folder)
     return run

@@ -99,7 +99,7 @@ class AuditRun:
     def sample(self, *_: Any, **__: Any) -> NoReturn:
         raise InvdiffError(f"{self.path} is an audit of pictures, and holds no model. Run invdiff fit on them first.")
 
-    evaluate = augment = sample
+    evaluate = augment = export = sample
 
     def sections(self, picture: Callable[[int], bytes]) -> list[Section]:
         return finding_sections(self.manifest.account, self.prompts, self._fix, picture)

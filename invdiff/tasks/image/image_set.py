@@ -69,4 +69,4 @@ def read_image_set(settings: ImageSettings, columns: Iterable[str], drop_blanks:
     captions = listing.captions(settings.caption_column)
     check_prompts(captions, settings.data, "image")
     examples = Examples.of(images, captions, label_columns(listing, columns), listing.file_names)
-    return replace(examples, left_out=int(blank.sum()))
+    return replace(examples, left_out=int(blank.sum()), contents=listing.fingerprint())

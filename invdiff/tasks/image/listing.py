@@ -1,5 +1,6 @@
 """Which images a folder holds, and what its metadata says about each."""
 
+import hashlib
 import logging
 import os
 import posixpath
@@ -68,6 +69,13 @@ class Listing:
     @property
     def file_names(self) -> list[str]:
         return list(self.table["file_name"])
+
+    def fingerprint(self) -> str:
+        """Of the files' bytes, which must be readable."""
+        hasher = hashlib.sha256()
+        for path in self.paths:
+            hasher.update(hashlib.sha256(path.read_bytes()).digest())
+        return hasher.hexdigest()
 
     def without(self, rows: Sequence[bool]) -> "Listing":
         return replace(self, table=self.table[[not row for row in rows]])

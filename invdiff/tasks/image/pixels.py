@@ -1,6 +1,7 @@
 """Image files to tensors in [-1, 1], and back."""
 
 import os
+import re
 import struct
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +18,7 @@ from torch import Tensor
 
 from invdiff.errors import InvdiffError, some_of
 from invdiff.progress import track
+from invdiff.report import as_cell
 from invdiff.storage import collect
 
 DEFAULT_SIDES = (8, 32)
@@ -153,7 +155,12 @@ def write_captioned(folder: Path, pairs: Iterable[tuple[Image.Image, str]]) -> i
     for number, (picture, caption) in enumerate(pairs):
         rows.append((file_name(number), caption))
         picture.save(folder / rows[-1][0])
-    pd.DataFrame(rows, columns=["file_name", "text"]).to_csv(folder / "metadata.csv", index=False)
+    table = pd.DataFrame(rows, columns=["file_name", "text"])
+    # No CSV cell is both safe in a spreadsheet and exact for a trainer. Some spreadsheets split at ; or a tab.
+    if any(as_cell(part) != part for text in set(table["text"]) for part in re.split("[;\t]", text)):
+        table.to_json(folder / "metadata.jsonl", orient="records", lines=True, force_ascii=False)
+    else:
+        table.to_csv(folder / "metadata.csv", index=False)
     return len(rows)
 
 

@@ -52,7 +52,7 @@ def estimate(base: Pretrained, settings: ImageSettings, images: int, train_guide
     with torch.no_grad():
         denoising = base.sampling_steps * seconds_a_row(lambda: base.predict(noisy, level, conditions))
         looking = seconds_a_row(lambda: base.perceive(noisy.cpu()))
-    sample = denoising * (1 if settings.guidance_scale == 1 else 2) + looking
+    sample = denoising * (2 if settings.guidance_scale > 1 else 1) + looking
     seconds = images * (looking if settings.data else denoising + 2 * looking)
     seconds += LOOKS[train_guide] * base.budget.trial_samples * sample
     seconds += (settings.base_steps or 0) * base.budget.batch_size * 3 * denoising / base.sampling_steps

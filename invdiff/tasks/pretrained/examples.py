@@ -94,7 +94,7 @@ def unencoded(
 def encoded(base: Pretrained, listing: Listing, examples: Examples) -> Examples:
     samples, percepts = encode_files(base, listing.paths)
     data = Dataset(samples, examples.data.conditions, examples.data.prompts, percepts, examples.data.bank)
-    return replace(examples, data=data)
+    return replace(examples, data=data, contents=listing.fingerprint())
 
 
 def generate_images(base: Pretrained, prompts: list[str], num: int, seed: int, folder: Path) -> int:

@@ -53,7 +53,7 @@ def with_defaults(settings: ImageSettings, base: Pretrained) -> ImageSettings:
         defaults["guide_size"] = GUIDE_SIZES["15M"]
     if settings.prompts and not settings.num:
         defaults["num"] = IMAGES_A_PROMPT["large" if base.large else "small"]
-    if not base.texts.conditional and (settings.prompts or settings.guidance_scale != 1):
+    if not base.texts.conditional and (settings.prompts or settings.guidance_scale > 1):
         raise InvdiffError("This model takes no prompts and no guidance scale. Give it labelled images with --data.")
     return settings.model_copy(update=defaults)
 

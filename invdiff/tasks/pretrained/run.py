@@ -14,12 +14,13 @@ from invdiff.backbones.pretrained.attachment import Attachment, LoraAttachment, 
 from invdiff.backbones.pretrained.guides import UNetGuide
 from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.backbones.pretrained.pipelines import load_pipeline, matches
+from invdiff.backbones.pretrained.prompt_finder import PromptFinder
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
 from invdiff.errors import InvdiffError
 from invdiff.evaluation import Evaluation, Metric, draw
 from invdiff.guidance import GuideConfig
-from invdiff.run_folder import BASE_SAMPLES, StrPath
+from invdiff.run_folder import BASE_SAMPLES, StrPath, check_unchanged
 from invdiff.sampling import Sampler
 from invdiff.tasks.image.image_set import label_columns, list_data
 from invdiff.tasks.image.picture_run import PictureManifest, PictureRun
@@ -63,6 +64,7 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
             raise InvdiffError(f"This is not the model that the guide in {self.path} was trained for. {advice}")
 
     def _load_pipeline(self, **options: Any) -> Any:
+        check_unchanged(self.path, self.stamp)
         pipeline = load_pipeline(self.source, **options)
         self._check_base(pipeline.unet, self.manifest.original, f"That was {self.manifest.settings.backbone}.")
         if self.manifest.settings.base_steps:
@@ -88,9 +90,12 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
         return super()._prepare(prompts, request)
 
     @contextmanager
-    def writing(self, out: StrPath, *command: object) -> Iterator[Path]:
-        with explaining_memory(), super().writing(out, *command) as scratch:
+    def writing(self, out: StrPath, *command: object, data: StrPath | None = None) -> Iterator[Path]:
+        with explaining_memory(), super().writing(out, *command, data=data) as scratch:
             yield scratch
+
+    def _other_inputs(self) -> list[StrPath]:
+        return [self.source] if Path(self.source).is_absolute() else []
 
     def decode(self, samples: Tensor) -> Tensor:
         return self.base.decode(samples)
@@ -139,6 +144,7 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
 
     def attach(self, pipeline: Any, delta: float | None = None) -> Attachment:
         """Put the guide on a diffusers pipeline, until `invdiff.detach` or the end of a `with` block."""
+        check_unchanged(self.path, self.stamp)
         settings, request = self.manifest.settings, SampleRequest.parse({"num": 1, "delta": delta})
         advice = (
             "Its base was fine-tuned: use run.pipeline()." if settings.base_steps else f"That was {settings.backbone}."
@@ -152,7 +158,7 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
         )
         # A view of the user's pipeline, from which the guide takes its shape. Nothing in it is moved or frozen.
         base = Pretrained(pipeline, balanced=settings.recipe == "auto", side=self.manifest.side)
-        rest = (pipeline, config, base.noise, self._find_prompt)
+        rest = (pipeline, config, base.noise, PromptFinder(base.texts, self.prompts, self._find_prompt))
         if config.rank:
             return LoraAttachment.load(self.path, *rest)
         guidance = load_guidance(self.path, base, config)

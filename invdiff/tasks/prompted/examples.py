@@ -87,6 +87,8 @@ class Examples:
     columns: Mapping[str, Sequence[object]] = field(default_factory=dict)
     left_out: int = 0
     """Black pictures, which are not among them."""
+    contents: str | None = None
+    """A hash of the files or values that the samples came from."""
 
     @classmethod
     def of(

@@ -91,6 +91,7 @@ def fit_prompted(
         "settings": settings,
         "prompts": prompts,
         "data_fingerprint": examples.fingerprint(),
+        "contents_fingerprint": examples.contents,
         "findings": findings,
         "headline": headline,
         "account": account,

@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -20,10 +20,12 @@ from invdiff.errors import InvdiffError, some_of
 from invdiff.evaluation import Evaluation, Metric, before_and_after, evaluate
 from invdiff.guidance import GuideConfig
 from invdiff.journal import note
+from invdiff.overlaps import check_apart, inputs_of
 from invdiff.report import Section, write_report
-from invdiff.run_folder import MANIFEST, StrPath, read_manifest, reading, write_manifest
+from invdiff.run_folder import MANIFEST, StrPath, check_unchanged, read_manifest, reading, stamp, write_manifest
 from invdiff.sampling import Sampler
 from invdiff.settings import Validated
+from invdiff.tasks.export import export_run
 from invdiff.tasks.prompted import reporting
 from invdiff.tasks.prompted.account import Account, Reported
 from invdiff.tasks.prompted.commands import fix_command, needs_fixing
@@ -58,6 +60,8 @@ class Manifest(Validated):
     """The first of `findings`."""
     account: Account | None = None
     left_out: int = 0
+    contents_fingerprint: str | None = None
+    exported: bool = False
 
 
 class SampleRequest(Validated):
@@ -91,6 +95,7 @@ class PromptedRun(ABC, Generic[Record]):
         self.path = path
         self.manifest = manifest
         self.factors: Sequence[Factor] = ()
+        self.stamp = stamp(path)
 
     @abstractmethod
     def read_examples(self, settings: Any) -> Examples:
@@ -108,6 +113,7 @@ class PromptedRun(ABC, Generic[Record]):
         return torch.tensor([self.prompts.index(text) for text in texts])
 
     def _saved_sampler(self, base: Denoiser, shape: torch.Size) -> Sampler:
+        check_unchanged(self.path, self.stamp)
         guidance, bank = load_guidance(self.path, base, self.manifest.guide), self._conditions(base, self.prompts)
         return Sampler(base, shape, bank, self.manifest.settings.guidance_scale, guidance)
 
@@ -116,12 +122,15 @@ class PromptedRun(ABC, Generic[Record]):
         self.sampler, self.factors = self._saved_sampler(base, shape), self._read_factors()
 
     def _read_factors(self) -> Sequence[Factor]:
+        if self.manifest.exported:
+            return ()
         with reading(self.path / "environments.safetensors") as path:
             memberships, records = load_file(path), self.manifest.factors
             return [Factor(one.source, one.names, memberships[str(index)]) for index, one in enumerate(records)]
 
     @property
     def evaluation(self) -> Evaluation:
+        check_unchanged(self.path, self.stamp)
         with reading(self.path / "metrics.json", "Evaluate the run to write it again.") as path:
             return Evaluation.model_validate_json(path.read_bytes())
 
@@ -217,18 +226,29 @@ class PromptedRun(ABC, Generic[Record]):
         return sampler, texts
 
     @contextmanager
-    def writing(self, out: StrPath, *command: object) -> Iterator[Path]:
+    def writing(self, out: StrPath, *command: object, data: StrPath | None = None) -> Iterator[Path]:
         """A scratch folder whose files become the new folder `out`. The same `command` resumes after a kill."""
+        check_apart(out, [*inputs_of(self.path, self.manifest.settings), *self._other_inputs(), *filter(None, [data])])
         folder = claim_empty(out, command)
         with working(folder, command), staged(folder, replace=False) as scratch:
             self._note_model()
             yield scratch
+
+    def _other_inputs(self) -> list[StrPath]:
+        return []
+
+    def export(self, out: StrPath) -> Path:
+        """Write the guide and a model card to the new folder `out`, with nothing of the training data."""
+        return export_run(self, out, self._other_inputs())
 
     def _note_model(self) -> None:
         note(self.manifest, self.sampler.base, self.sampler.guidance and self.sampler.guidance.guide)
 
     def examples(self, attributes: str | Sequence[str] = (), data: StrPath | None = None) -> Examples:
         """What the run was fitted on. It remembers further `attributes`, and `data` if that has moved."""
+        check_unchanged(self.path, self.stamp)
+        if self.manifest.exported:
+            raise InvdiffError(f"{self.path} is an export, which knows no data. Use the run that it came from.")
         settings = self.manifest.settings.model_copy()
         added = [attributes] if isinstance(attributes, str) else attributes
         settings.attributes = list(dict.fromkeys([*settings.attributes, *added]))
@@ -239,6 +259,8 @@ class PromptedRun(ABC, Generic[Record]):
         examples = self.read_examples(settings)
         if examples.fingerprint() != self.manifest.data_fingerprint:
             raise InvdiffError("The data's file names or prompts are not those that the run was fitted on.")
+        if self.manifest.contents_fingerprint not in (None, examples.contents):
+            raise InvdiffError("The data has changed since the run was fitted on it. Restore it, or fit again.")
         for name in settings.attributes:
             examples.factor(name)
         self.manifest.settings = settings
@@ -266,14 +288,17 @@ class PromptedRun(ABC, Generic[Record]):
 
     def measure(self, examples: Examples, num: int | None = None, *judges: Judge) -> Evaluation:
         log.info("Measuring.")
-        settings = self.manifest.settings
+        settings, self.stamp = self.manifest.settings, stamp(self.path)
         evaluation = self._score(before_and_after(self.sampler, settings.seed, num), examples, *judges)
+        with suppress(InvdiffError):
+            evaluation.keep(self.evaluation)
         record({f"metrics/{key}": metric.after for key, metric in evaluation.metrics.items()})
         with staged(self.path, replace=True) as scratch:
             (scratch / "metrics.json").write_text(evaluation.model_dump_json(indent=2) + "\n", encoding="utf-8")
             sections = self._sections(evaluation, examples)
-            write_report(scratch / "report.html", self.headline(evaluation), self.findings, sections, settings)
-            write_manifest(scratch, self.manifest.model_dump())
+            shows = "pictures" if self._pictures_of(examples) else ""
+            write_report(scratch / "report.html", self.headline(evaluation), self.findings, sections, settings, shows)
+            write_manifest(scratch, self.manifest.model_dump(), self.path)
         return evaluation
 
     def write_model(self, folder: Path, base: torch.nn.Module | None) -> None:
@@ -281,4 +306,4 @@ class PromptedRun(ABC, Generic[Record]):
         save_networks(folder, base, self.sampler.guidance)
         memberships = {str(index): factor.membership for index, factor in enumerate(self.factors)}
         save_weights(folder / "environments.safetensors", memberships)
-        write_manifest(folder, self.manifest.model_dump())
+        write_manifest(folder, self.manifest.model_dump(), self.path)

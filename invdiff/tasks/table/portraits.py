@@ -4,8 +4,8 @@ import pandas as pd
 
 from invdiff.environments import Environments, Factor
 from invdiff.errors import some_of
+from invdiff.tasks.prompted.examples import SAMPLES_PER_VALUE
 
-ROWS_SHOWN = 3
 MOST_NAMED = 3
 LEAST_VARIANCE_EXPLAINED = 0.1
 
@@ -35,14 +35,12 @@ def contrasts(table: pd.DataFrame, environments: Environments) -> list[str]:
     return sentences
 
 
-def example_rows(table: pd.DataFrame, factor: Factor) -> list[list[str]]:
-    """Each environment's mean and a few of its rows, the header first. Its rarest prompts show the exceptions."""
-    prompt = table.columns[0]
-    table = table[list(dict.fromkeys([prompt, *telling_columns(table, factor), *table.columns]))]
-    rows = [["Environment", *table.columns]]
-    for label, members in table.groupby(factor.labels.numpy()):
-        rows.append([factor.names[label], "(mean)", *map(figure, members.iloc[:, 1:].mean())])
-        commonest, *others = members[prompt].value_counts().index
-        for text in [commonest, *others[1 - ROWS_SHOWN :]]:
-            rows.append(["", text, *map(figure, members[members[prompt] == text].iloc[0, 1:])])
-    return rows
+def mean_rows(table: pd.DataFrame, factor: Factor) -> list[list[str]]:
+    """Each environment's size and means, the header first. A report gets passed around, so it holds no real row."""
+    values = table[list(dict.fromkeys([*telling_columns(table, factor), *table.columns[1:]]))]
+    rows = [
+        [factor.names[label], str(len(members)), *map(figure, members.mean())]
+        for label, members in values.groupby(factor.labels.numpy())
+        if len(members) >= SAMPLES_PER_VALUE
+    ]
+    return [["Environment", "Rows", *values.columns], *rows]

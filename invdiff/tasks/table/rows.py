@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from invdiff.cache import digest
 from invdiff.errors import InvdiffError, some_of
 from invdiff.tasks.prompted.examples import SAMPLES_PER_VALUE, Examples, check_prompts, tidy
 from invdiff.tasks.prompted.metadata import CAPTION_COLUMNS, NoSuchColumn, as_texts, read_metadata
@@ -90,4 +91,5 @@ class Rows:
                 f"{self.origin}: each prompt needs {SAMPLES_PER_VALUE} or more rows, which a misspelling or a row "
                 f"of totals lacks. Correct, merge or remove: {some_of(rare)}."
             )
-        return Examples.of(samples.float(), prompts, {name: self.labels(name) for name in labels})
+        examples = Examples.of(samples.float(), prompts, {name: self.labels(name) for name in labels})
+        return replace(examples, contents=digest(examples.data.samples))

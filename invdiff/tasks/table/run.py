@@ -17,7 +17,7 @@ from invdiff.tasks.prompted import plugins
 from invdiff.tasks.prompted.examples import Examples
 from invdiff.tasks.prompted.run import Manifest, PromptedRun, SampleRequest, read_record
 from invdiff.tasks.table.charts import draw_distributions
-from invdiff.tasks.table.portraits import example_rows
+from invdiff.tasks.table.portraits import mean_rows
 from invdiff.tasks.table.rows import Rows
 from invdiff.tasks.table.settings import TableSettings
 from invdiff.weights import load_base
@@ -76,9 +76,9 @@ class TableRun(PromptedRun[TableManifest]):
         return self.manifest.columns.decode(examples.data.samples, texts)
 
     def _example_sections(self, examples: Examples) -> list[Section]:
-        table, note = self.training_rows(examples), "Each environment's mean, then some of its training rows."
+        table = self.training_rows(examples)
         return [
-            Section(f"Examples from each environment, by {factor.source}", note, rows=example_rows(table, factor))
+            Section(f"Means in each environment, by {factor.source}", rows=mean_rows(table, factor))
             for factor in self.factors
         ]
 

@@ -10,7 +10,7 @@ from invdiff.errors import InvdiffError, some_of
 from invdiff.settings import MOST_ENVIRONMENTS
 from invdiff.tasks.timeseries.inputs import is_holiday
 from invdiff.tasks.timeseries.panel import Panel
-from invdiff.tasks.timeseries.settings import SeriesSettings
+from invdiff.tasks.timeseries.settings import NAMED_DATA, SeriesSettings
 
 WOODS_NAMES = ["Holidays", *calendar.month_name[1:]]
 
@@ -18,7 +18,8 @@ WOODS_NAMES = ["Holidays", *calendar.month_name[1:]]
 def holiday_country(panel: Panel, settings: SeriesSettings) -> str | None:
     """A week or a month is not a holiday, whichever day it is stamped with."""
     daily = (panel.times[1:3] - panel.times[:-1][:2]).min() <= pd.Timedelta(days=1)
-    return settings.holidays if daily and settings.holidays.lower() != "none" else None
+    country = settings.holidays or ("AU" if settings.data in NAMED_DATA else "none")
+    return country if daily and country.lower() != "none" else None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from invdiff.report import as_cell
 from invdiff.tasks.timeseries.backtests import test_origins, touching
 from invdiff.tasks.timeseries.domains import WOODS_NAMES, Domains, holiday_country
 from invdiff.tasks.timeseries.panel import Panel
+from invdiff.tasks.timeseries.reporting import describe_series
 from invdiff.tasks.timeseries.run import Manifest, SeriesRun
 from invdiff.tasks.timeseries.settings import SeriesSettings
 from invdiff.tasks.timeseries.sources import AUSELEC_SPLIT, Source, read_panel
@@ -27,11 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def describe_data(panel: Panel, domains: Domains, settings: SeriesSettings) -> list[str]:
-    first, last = panel.stamps(np.array([0, len(panel.times) - 1]))
-    sentences = [
-        *panel.notes,
-        f"{len(panel.names)} series ({some_of(panel.names)}) in steps of {panel.step}, from {first} to {last}.",
-    ]
+    sentences = [*panel.notes, describe_series(panel)]
     inside = (
         np.maximum.accumulate(panel.observed, axis=1) & np.maximum.accumulate(panel.observed[:, ::-1], axis=1)[:, ::-1]
     )
@@ -46,6 +43,8 @@ def describe_data(panel: Panel, domains: Domains, settings: SeriesSettings) -> l
     country = holiday_country(panel, settings)
     if country and (domains.names == WOODS_NAMES or not settings.weights):
         sentences.append(f"Holidays are those of {country.upper()} (see --holidays).")
+    elif not settings.holidays and holiday_country(panel, settings.model_copy(update={"holidays": "AU"})):
+        sentences.append("No holidays are used. If they matter to this data, name their country with --holidays.")
     return sentences
 
 
@@ -55,13 +54,11 @@ def describe_split(training: Training, panel: Panel, held_out: int | None) -> li
     origins = touching(cutter, domains.labels == held_out, test_origins(cutter, domains, start, held_out))
     sentences = [f"Forecasts are {base.horizon} steps long, and are tested from {panel.stamps(start)}."]
     if training.settings.weights:
-        sentences.append(
-            f"The pytorch-ts model takes the series in this order: {some_of(panel.names, 12)}. "
-            "Scores flatter it wherever it was trained on the same values."
-        )
+        sentences.append(f"The pytorch-ts model takes the series in this order: {some_of(panel.names, 12)}.")
     if held_out is not None:
         name = domains.names[held_out]
-        sentences.append(f"{name} is held out: this fit sees none of its values, as targets or as context.")
+        who = "the guide" if training.settings.weights else "this fit"
+        sentences.append(f"{name} is held out: {who} sees none of its values, as targets or as context.")
         if not len(origins):
             sentences.append(f"{name} cannot be scored, as none of it has enough history before it.")
         elif origins.max() < start:
@@ -116,7 +113,8 @@ def fit_series(
     number = None if settings.holdout_domain is None else domains.number_of(settings.holdout_domain)
     held_out = None if number is None else domains.names[number]
     if held_out and not ((domains.labels == number) & panel.observed).any():
-        raise InvdiffError(f"The data has no values in the domain {held_out}.")
+        advice = " Name their country with --holidays." if held_out == WOODS_NAMES[0] and not settings.holidays else ""
+        raise InvdiffError(f"The data has no values in the domain {held_out}.{advice}")
     training = Training(panel, domains, number, settings)
     findings += describe_split(training, panel, number)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from invdiff.errors import some_of
 from invdiff.evaluation import with_margin
 from invdiff.report import Section, as_cell
 from invdiff.tasks.timeseries.domains import Domains
@@ -20,6 +21,15 @@ SCORES_NOTE = (
     "interval for the luck of the test period, where it holds enough forecasts; another training seed may differ "
     "by more."
 )
+UNKNOWN_TRAINING = (
+    "What the imported model was trained on is not known. If that includes the test period or a held-out domain, "
+    "these are scores on its own training data, and flatter it. --test-from sets where the test starts."
+)
+
+
+def describe_series(panel: Panel) -> str:
+    first, last = panel.stamps(np.array([0, panel.end - 1]))
+    return f"{len(panel.names)} series ({some_of(panel.names)}) in steps of {panel.step}, from {first} to {last}."
 
 
 def estimate(scores: xr.Dataset, key: str, model: str, domain: str | None = None) -> tuple[float, float | None]:
@@ -49,7 +59,8 @@ def change_in(scores: xr.Dataset, domain: str | None) -> str:
     return f"{shown(scores, 'change', 'guided', domain)} {f'on {domain}' if domain else 'overall'}{doubt}"
 
 
-def headline(scores: xr.Dataset, held_out: str | None) -> list[str]:
+def headline(scores: xr.Dataset, held_out: str | None, imported: bool = False) -> list[str]:
+    unseen = "which the guide never saw" if imported else "which it never saw"
     overall, by_domain = estimate(scores, "crps", "base")[0], scores["crps_by_domain"].sel(model="base")
     if not overall > 0:
         return ["CRPS is a share of the values' size, and the test period has no error or no value other than 0."]
@@ -60,18 +71,19 @@ def headline(scores: xr.Dataset, held_out: str | None) -> list[str]:
     sentences, named = [f"{first}."], [worst] if by_domain.size > 1 else []
     if named:
         sentences.append(
-            f"It is worst on {worst}{', which it never saw' * (worst == held_out)}: "
+            f"It is worst on {worst}{f', {unseen}' * (worst == held_out)}: "
             f"{shown(scores, 'crps', 'base', worst)}, or {float(by_domain.max()) / overall:.1f} times as much, "
             f"over {int(scores['forecasts'].sel(domain=worst))} forecast(s)."
         )
     if held_out in by_domain["domain"].values and held_out not in named:
         named.append(str(held_out))
-        sentences.append(f"On {held_out}, which it never saw, it is {shown(scores, 'crps', 'base', held_out)}.")
+        sentences.append(f"On {held_out}, {unseen}, it is {shown(scores, 'crps', 'base', held_out)}.")
     outcome = "No guide is in use."
     if model == "guided":
         outcome = f"The guide changed the error by {', by '.join(change_in(scores, one) for one in (None, *named))}."
     covers = f"The {model} model's {INTERVAL:.0%} interval holds {shown(scores, 'coverage', model)} of the values."
-    return [" ".join(sentences), f"{outcome} {covers}"]
+    opening = [*filter(None, [scores.attrs.get("scored_on")]), *[UNKNOWN_TRAINING] * imported]
+    return [*opening, " ".join(sentences), f"{outcome} {covers}"]
 
 
 def domain_rows(scores: xr.Dataset) -> Rows:

@@ -1,6 +1,7 @@
 """A fitted forecasting run: forecasting from it, measuring it, and its files."""
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,16 +17,18 @@ from invdiff.backbones.forecast.seasonal import Layout
 from invdiff.errors import InvdiffError
 from invdiff.guidance import GuideConfig
 from invdiff.hardware import best_device, seeded
+from invdiff.overlaps import check_apart, inputs_of
 from invdiff.report import Section, write_report
-from invdiff.run_folder import StrPath, read_manifest, reading, write_manifest
+from invdiff.run_folder import StrPath, check_unchanged, read_manifest, reading, stamp, write_manifest
 from invdiff.settings import Validated
+from invdiff.tasks.export import export_run
 from invdiff.tasks.timeseries import backtests, reporting, yardsticks
 from invdiff.tasks.timeseries.domains import Domains
 from invdiff.tasks.timeseries.forecasts import conform, forecast_at, write_quantiles
 from invdiff.tasks.timeseries.inputs import Inputs
 from invdiff.tasks.timeseries.model import Model
 from invdiff.tasks.timeseries.panel import Panel
-from invdiff.tasks.timeseries.settings import Reading, SeriesSettings
+from invdiff.tasks.timeseries.settings import NAMED_DATA, Reading, SeriesSettings
 from invdiff.tasks.timeseries.sources import Source, read_panel
 from invdiff.tasks.timeseries.times import step_of
 from invdiff.tasks.timeseries.training import BACKBONES
@@ -51,6 +54,7 @@ class Manifest(Validated):
     guide: GuideConfig | None
     findings: list[str]
     environments: dict[str, list[list[str]]]
+    exported: bool = False
 
 
 class Request(Validated):
@@ -68,7 +72,7 @@ def write_metrics(path: Path, scores: xr.Dataset) -> None:
 def read_metrics(path: Path, advice: str = "") -> xr.Dataset:
     with reading(path, advice):
         scores = xr.Dataset.from_dict(json.loads(path.read_bytes()))
-        return scores.map(lambda one: one.astype(float) if one.dtype == object else one)
+        return scores.map(lambda one: one.astype(float) if one.dtype == object else one, keep_attrs=True)
 
 
 @dataclass
@@ -76,6 +80,9 @@ class SeriesRun:
     path: Path
     manifest: Manifest
     model: Model
+
+    def __post_init__(self) -> None:
+        self.stamp = stamp(self.path)
 
     @property
     def findings(self) -> list[str]:
@@ -87,6 +94,7 @@ class SeriesRun:
 
     @property
     def evaluation(self) -> xr.Dataset:
+        check_unchanged(self.path, self.stamp)
         return read_metrics(self.path / "metrics.json", "Evaluate the run to write it again.")
 
     @property
@@ -102,11 +110,14 @@ class SeriesRun:
 
     def headline(self, scores: xr.Dataset | None = None) -> list[str]:
         """The result in plain words, in a few paragraphs."""
-        return reporting.headline(self.evaluation if scores is None else scores, self.manifest.held_out)
+        imported = self.manifest.settings.weights is not None
+        return reporting.headline(self.evaluation if scores is None else scores, self.manifest.held_out, imported)
 
     def read(self, data: Source | None, options: dict[str, Any], labels: Sequence[str] = ()) -> Panel:
         manifest, settings = self.manifest, self.manifest.settings
         source = settings.data if data is None else data
+        if data is None and manifest.exported and source not in NAMED_DATA:
+            raise InvdiffError(f"{self.path} is an export, which knows no data. Give the history with --data.")
         if source is None:
             raise InvdiffError("The run was fitted on data in memory. Pass that data again.")
         how = Reading.parse(settings.model_dump(include=set(Reading.model_fields) - {"ignore"}) | options)
@@ -136,6 +147,9 @@ class SeriesRun:
         file = None if out is None else Path(out).expanduser()
         if file and file.suffix.lower() not in (".nc", ".csv"):
             raise InvdiffError(f"{file} must end in .nc, for samples, or .csv, for quantiles.")
+        if file:
+            given = [data] if isinstance(data, str | os.PathLike) and data not in NAMED_DATA else []
+            check_apart(file, [*inputs_of(self.path, self.manifest.settings), *given])
         if file and file.exists() and not overwrite:
             raise InvdiffError(f"{file} exists. Choose another --out, or pass --overwrite.")
         panel = self.read(data, options)
@@ -149,7 +163,8 @@ class SeriesRun:
         if file:
             with staged(file.parent, replace=overwrite) as scratch:
                 if file.suffix.lower() == ".nc":
-                    samples.to_netcdf(scratch / file.name, engine="h5netcdf")
+                    # HDF5 crashes the process if a write of its own fails.
+                    (scratch / file.name).write_bytes(samples.to_netcdf(engine="h5netcdf"))
                 else:
                     write_quantiles(scratch / file.name, samples, panel)
         return samples
@@ -166,15 +181,34 @@ class SeriesRun:
     def evaluate(self, *, num: int | None = None, data: Source | None = None) -> xr.Dataset:
         """Score `num` sample paths a forecast from the test period's start on, and update the run's files."""
         paths = Request.parse({"num": backtests.DEFAULT_PATHS if num is None else num}).num
+        if self.manifest.exported:
+            raise InvdiffError(f"{self.path} is an export, which is not measured. Use the run that it came from.")
         column = self.manifest.settings.domain_column
         panel = self.read(data, {}, [column] if column else [])
         with working(self.path, "evaluate"):
-            return self.measure(panel, Domains.of(panel, self.manifest.settings), paths)
+            check_unchanged(self.path, self.stamp)
+            return self.measure(panel, Domains.of(panel, self.manifest.settings), paths, self._origin(data, panel))
 
-    def measure(self, panel: Panel, domains: Domains, paths: int = backtests.DEFAULT_PATHS) -> xr.Dataset:
+    def _origin(self, data: Source | None, panel: Panel) -> dict[str, str]:
+        """What the scores are of, where that is not the data that the run was fitted on."""
+        series, own = reporting.describe_series(panel), self.manifest.settings.data
+        path = Path(data).expanduser().resolve() if isinstance(data, str | os.PathLike) else None
+        if (data is None or str(path) == own) and series in self.findings:
+            return {}
+        name = path.name if path else "the run's file as it is now" if data is None else "data from memory"
+        about = {"scored_on": f"These scores are for {name}: {series} The findings describe the data that was fitted."}
+        return about | ({"file": path.name} if path else {})
+
+    def export(self, out: StrPath) -> Path:
+        """Write the model and a model card to the new folder `out`, with nothing of the training data."""
+        return export_run(self, out)
+
+    def measure(
+        self, panel: Panel, domains: Domains, paths: int = backtests.DEFAULT_PATHS, origin: dict[str, str] | None = None
+    ) -> xr.Dataset:
         from invdiff.tasks.timeseries.charts import FANS, draw_fans
 
-        manifest = self.manifest
+        manifest, self.stamp = self.manifest, stamp(self.path)
         cutter = Cutter(self.model.base, manifest.inputs, panel)
         held_out = domains.names.index(manifest.held_out) if manifest.held_out in domains.names else None
         start = step_of(manifest.test_start, panel.times, panel.clock, None)
@@ -190,6 +224,7 @@ class SeriesRun:
             scores = backtests.by_domain(tests, domains.names)
             scores.update(yardsticks.margins(tests, domains.names, list(scores["domain"].values)))
             scores["crps_naive"] = yardsticks.repeating_crps(panel, tests["base"], origins, manifest.inputs.season)
+            scores.attrs |= origin or {}
             write_metrics(scratch / "metrics.json", scores)
             in_held_out = origins[domains.labels[0, origins + cutter.model.horizon // 2] == held_out]
             pool = in_held_out if len(in_held_out) else origins
@@ -198,17 +233,18 @@ class SeriesRun:
             by_domain, summary = self.tables(scores).items()
             environments = (self.path, manifest.environments, panel, domains, held_out, cutter.model.horizon)
             sections = [
-                *reporting.environment_sections(*environments),
+                *([] if origin else reporting.environment_sections(*environments)),
                 Section("Forecasts", picture=(scratch / "forecasts.png").read_bytes()),
                 Section(by_domain[0], reporting.SCORES_NOTE, rows=by_domain[1]),
                 Section(summary[0], rows=summary[1]),
             ]
-            write_report(scratch / "report.html", self.headline(scores), self.findings, sections, manifest.settings)
+            settings = manifest.settings.model_copy(update={"data": origin.get("file")} if origin else {})
+            write_report(scratch / "report.html", self.headline(scores), self.findings, sections, settings, "series")
         return scores
 
     def write_model(self, folder: Path) -> None:
         save_networks(folder, self.model.base, self.model.guidance)
-        write_manifest(folder, self.manifest.model_dump())
+        write_manifest(folder, self.manifest.model_dump(), self.path)
 
     @classmethod
     def load(cls, folder: Path) -> "SeriesRun":

@@ -38,7 +38,8 @@ class SeriesSettings(Settings, Reading):
     horizon: int | None = Field(None, ge=1, le=1000)
     holdout_domain: str | None = Field(None, coerce_numbers_to_str=True)
     domain_column: str | None = None
-    holidays: str = "AU"
+    holidays: str | None = None
+    """Unset, it is AU for the built-in Australian data, and none for any other."""
     validate_from: str | None = Field(None, coerce_numbers_to_str=True)
     test_from: str | None = Field(None, coerce_numbers_to_str=True)
     base_steps: int | None = Field(None, ge=1, le=200_000)

@@ -18,6 +18,7 @@ from invdiff.tasks.timeseries import backtests
 from invdiff.tasks.timeseries.domains import Domains
 from invdiff.tasks.timeseries.model import Model
 from invdiff.tasks.timeseries.panel import Panel
+from invdiff.tasks.timeseries.reporting import UNKNOWN_TRAINING
 from invdiff.tasks.timeseries.run import read_metrics, write_metrics
 from invdiff.tasks.timeseries.settings import SeriesSettings
 from invdiff.tasks.timeseries.training import Training
@@ -45,6 +46,8 @@ class StudyManifest(Validated):
 class Study:
     path: Path
     findings: list[str]
+    imported: bool
+    """Whether the base was trained elsewhere, on data that is not known."""
 
     @property
     def evaluation(self) -> xr.Dataset:
@@ -65,23 +68,25 @@ class Study:
         """The result in plain words, in a few paragraphs."""
         usual = (self.evaluation if scores is None else scores).isel(steps=0)
         base, guided = (usual["crps"].sel(model=name) for name in ("base", "guided"))
+        when = "to forecast" if self.imported else "to forecast unseen"
         hardest = (
-            f"The hardest domain to forecast unseen is {base.idxmax().item()}: the base model's error (CRPS) there is "
+            f"The hardest domain {when} is {base.idxmax().item()}: the base model's error (CRPS) there is "
             f"{float(base.max()):.4f}, against a mean of {float(base.mean()):.4f}. The guide passed its check for "
             f"{int(usual['kept'].sel(model='guided').sum())} of {base.size} domains, and lowered the error on "
             f"{int((guided < base).sum())}."
         )
-        return [hardest, *self.findings[-2:]]
+        return [*[UNKNOWN_TRAINING] * self.imported, hardest, *self.findings[-2:]]
 
     def forecast(self, *_: Any, **__: Any) -> Any:
         raise InvdiffError(f"{self.path} is a leave-one-out study, and keeps no model. Fit with one domain or none.")
 
-    evaluate = forecast
+    evaluate = export = forecast
 
     @classmethod
     def load(cls, folder: Path) -> "Study":
         with reading(folder / "run.json"):
-            return cls(folder, StudyManifest.model_validate(read_manifest(folder)).findings)
+            manifest = StudyManifest.model_validate(read_manifest(folder))
+        return cls(folder, manifest.findings, manifest.settings.weights is not None)
 
 
 def held_out_origins(panel: Panel, domains: Domains, number: int, training: Training) -> tuple[Cutter, np.ndarray]:
@@ -146,7 +151,7 @@ def run_study(
             f"Against the control, which got the same extra training without environments, it changed it by "
             f"{paired_change(control, guided)}.",
         ]
-        study = Study(folder, findings)
+        study = Study(folder, findings, settings.weights is not None)
         write_metrics(scratch / "metrics.json", scores)
         draw_boxes(scratch / "domains.png", scores["crps"])
         boxes = "Each box spans the held-out domains. The figures in the text are for the fewest steps."
@@ -155,5 +160,5 @@ def run_study(
             *(Section(heading, TABLE_NOTE, rows=rows) for heading, rows in study.tables(scores).items()),
         ]
         write_report(scratch / "report.html", study.headline(scores), findings, sections, settings)
-        write_manifest(scratch, StudyManifest(settings=settings, findings=findings).model_dump())
+        write_manifest(scratch, StudyManifest(settings=settings, findings=findings).model_dump(), folder)
     return study

@@ -53,7 +53,7 @@ def as_pixels(base: Denoiser, samples: Tensor) -> Tensor:
     """Images [B, 3, H, W], with gradients."""
     if isinstance(base, Pretrained) and base.vae is not None:
         with mixed_precision(samples.device, base.large):
-            samples = base.vae.decode(samples / base.vae.config.scaling_factor).sample.float()
+            samples = base.from_latents(samples).float()
     return samples.expand(-1, 3, -1, -1)
 
 

@@ -1,44 +1,21 @@
 """Tests that a change of style leaves an image's label true. Colour or grain can be the very thing that it names."""
 
-import torch
 from scipy.stats import binomtest
 from torch import Tensor
-from torch.nn import functional as F
 
-from invdiff.batches import in_batches
 from invdiff.classifier import train_classifier
 from invdiff.data import hold_out
 from invdiff.hardware import seeded
 from invdiff.rebalancing import even_weights
 from invdiff.tasks.image.augmentation.conflicts import is_aligned
-from invdiff.tasks.image.augmentation.styles import learn_styles
 from invdiff.tasks.image.augmentation.survey import Survey
 
-OUTLINE_GRID = 16
-MOST_OUTLINES = 4000
 SIGNIFICANCE = 0.01
 
 
 def beats(right: Tensor, share: float) -> bool:
     """Whether more of `right` [N] are true than `share` and luck would explain."""
     return len(right) > 0 and binomtest(int(right.sum()), len(right), share, "greater").pvalue < SIGNIFICANCE
-
-
-def outlines(samples: Tensor) -> Tensor:
-    """Where an image's edges are, whatever their colour and strength: [B, D]."""
-    small = F.adaptive_avg_pool2d(samples, min(samples.shape[-1], OUTLINE_GRID))
-    edges = torch.cat([small.diff(dim=axis).norm(dim=1).flatten(1) for axis in (2, 3)], dim=1)
-    return F.layer_norm(edges, edges.shape[1:])
-
-
-def shapes_show_class(survey: Survey) -> bool:
-    """If they do not, style is all that there is to learn, and so is no shortcut."""
-    with seeded(survey.seed):
-        data = survey.data[torch.randperm(len(survey.data))[:MOST_OUTLINES]]
-        shapes, held = in_batches(outlines, torch.device("cpu"), data.samples), hold_out(data.prompts, survey.seed, 0.3)
-        logits = learn_styles(shapes[~held], data.prompts[~held], F.cross_entropy, "Looking at shapes")
-    guesses, truths = logits(shapes[held]).argmax(1), data.prompts[held]
-    return beats(guesses == truths, float((guesses[:, None] == truths).float().mean()))
 
 
 def loses_labels(survey: Survey, images: Tensor, classes: Tensor) -> bool:

@@ -1,6 +1,5 @@
 """`invdiff augment`: choose a method, and write what it makes as an image folder."""
 
-import logging
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,15 +16,12 @@ from invdiff.run_folder import StrPath
 from invdiff.tasks.image.augmentation.balanced import sample_shortfalls
 from invdiff.tasks.image.augmentation.request import Request
 from invdiff.tasks.image.augmentation.restyling import best_restyler
-from invdiff.tasks.image.augmentation.safeguards import shapes_show_class
 from invdiff.tasks.image.augmentation.survey import Survey
 from invdiff.tasks.image.augmentation.translation import translate
 from invdiff.tasks.image.picture_run import PictureRun
 from invdiff.tasks.image.pixels import is_blank, to_pictures, write_captioned
 from invdiff.tasks.prompted.run import check_sample_count
 from invdiff.tasks.prompted.sentences import opening, option, subject
-
-log = logging.getLogger(__name__)
 
 Method = Literal["sample", "a2", "restyle"]
 Batches = Iterable[tuple[Tensor, Tensor]]
@@ -66,20 +62,13 @@ def check_method(run: PictureRun[Any], request: Request) -> None:
         raise InvdiffError(f"{min(unused)} is an option of the a2 method. Use --method a2, or leave it out.")
 
 
-def check_assumption(survey: Survey) -> None:
-    """With no shortcut found, the colours and textures that go with each class are taken for one."""
-    if survey.data.prompt_count > 1 and not shapes_show_class(survey):
-        raise InvdiffError(
-            "The run found no shortcut, and shapes do not tell its classes apart, so new colours or textures could "
-            "make the labels false. If you know that they are a shortcut, pass --method a2 or --method restyle."
-        )
-    log.warning("The run found no shortcut. Colour and texture are taken for one, so check that the labels hold.")
-
-
 def choose(survey: Survey, request: Request) -> tuple[Method, Batches]:
     run, method = survey.run, "a2" if request.model_fields_set & A2_OPTIONS else request.method
-    if method == "auto" and not run.factors:
-        check_assumption(survey)
+    if method == "auto" and not (survey.named or (run.factors and run.shortcut_found)):
+        raise InvdiffError(
+            "The run found no shortcut to undo, and new colours or textures could make the labels false. If you know "
+            "that they are a shortcut, pass --method restyle or --method a2."
+        )
     if method == "restyle" or (method == "auto" and has_pixels(run) and survey.shortcut_is_style()):
         if restyler := best_restyler(survey, CONVINCING if method == "auto" else WORTH_WRITING):
             return "restyle", restyler.batches(request.num)
@@ -109,10 +98,7 @@ def augment(run: PictureRun[Any], num: int, out: StrPath, data: StrPath | None =
     request = Request.parse({"num": num, **options})
     check_sample_count(request.num, 1)
     check_method(run, request)
-    path, settings = Path(out).expanduser(), run.manifest.settings
-    if (images := data or settings.data) and path.resolve().is_relative_to(Path(images).expanduser().resolve()):
-        raise InvdiffError(f"{path} would lie among the training images. Give an --out outside them.")
-    with run.writing(out, "augment", request, sorted(request.model_fields_set & A2_OPTIONS)) as scratch:
+    with run.writing(out, "augment", request, sorted(request.model_fields_set & A2_OPTIONS), data=data) as scratch:
         method, batches = choose(Survey(run, run.examples(data=data).data, request.seed), request)
         count = write_captioned(scratch, captioned(run, batches))
-    return Augmentation(path, method, count)
+    return Augmentation(Path(out).expanduser(), method, count)

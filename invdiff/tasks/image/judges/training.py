@@ -1,6 +1,7 @@
 """From a labelled image folder to a saved classifier of its attributes."""
 
 import logging
+import os
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from torch.nn import functional as F
 
 from invdiff.backbones.embedding import FULL_SIDE
 from invdiff.data import hold_out
+from invdiff.overlaps import check_apart
 from invdiff.rebalancing import even_weights
 from invdiff.run_folder import StrPath
 from invdiff.storage import collect
@@ -108,6 +110,7 @@ def train_classifier(*, out: StrPath, **options: Any) -> AttributeClassifier:
     """Train a classifier of the columns `attributes` of the image folder `data`, and save it in `out`."""
     settings = ClassifierSettings.parse(options)
     command = ("train-classifier", settings)
+    check_apart(out, [settings.data, *filter(os.path.isabs, [settings.features])])
     folder = claim_empty(out, command)
     with working(folder, command):
         classifier = fit_classifier(settings)
