@@ -12,10 +12,11 @@ from benchmarks.planted import CLASSES, ROWS
 from benchmarks.results import remembered
 from invdiff.backbones import mini
 from invdiff.data import Dataset
+from invdiff.engine.hardware import seeded
 from invdiff.environments import Factor, find_environments
-from invdiff.hardware import seeded
-from invdiff.method import debias, pretrain
-from invdiff.sampling import Sampler
+from invdiff.method import debias
+from invdiff.method.sampling import Sampler
+from invdiff.method.training import pretrain
 from invdiff.settings import Settings
 
 TRAINING, REFERENCE, JUDGING = slice(0, 10_000), slice(10_000, 15_000), slice(15_000, None)

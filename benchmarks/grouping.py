@@ -14,9 +14,9 @@ from benchmarks.experiment import TRAINING
 from benchmarks.planted import ROWS
 from benchmarks.sources import Sources
 from benchmarks.tables import spread, table
-from invdiff.backbones.pictures import views_of
+from invdiff.encoders.summaries import views_of
+from invdiff.engine.hardware import seeded
 from invdiff.environments import Clues, group
-from invdiff.hardware import seeded
 
 
 def measure(row, source, seed):

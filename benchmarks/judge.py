@@ -5,10 +5,11 @@ from torch import nn
 from torch.nn import functional as F
 
 from benchmarks.planted import CLASSES
-from invdiff.batches import in_batches
-from invdiff.hardware import mixed_precision
-from invdiff.metrics import bias_scores, frechet_distance, near_copy_rate
-from invdiff.trainer import Schedule, train
+from invdiff.data.shares import bias_scores
+from invdiff.engine.batches import in_batches
+from invdiff.engine.hardware import mixed_precision
+from invdiff.engine.trainer import Schedule, train
+from invdiff.evaluation.metrics import frechet_distance, near_copy_rate
 
 CPU = torch.device("cpu")
 

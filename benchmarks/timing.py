@@ -18,12 +18,12 @@ from unittest.mock import patch
 import torch
 
 import invdiff
-import invdiff.tasks.image.fitting
+import invdiff.tasks.image.task
 import invdiff.tasks.timeseries.charts
-import invdiff.tasks.timeseries.fitting
+import invdiff.tasks.timeseries.task
 from benchmarks.workloads import flags, require_guide, run_command, write_digits, write_series
-from invdiff import method
-from invdiff.optimizer import Optimizer
+from invdiff.engine.optimizer import Optimizer
+from invdiff.method import training
 
 STEPS = {"base_steps": 100, "steps": 100}
 SIDE = 16
@@ -31,7 +31,7 @@ SIDE = 16
 IMAGE_SIZES = ((1_000, 100), (10_000, 2_000))
 SERIES_COUNTS = (2, 20)
 DAYS = 120
-LEARNING = ((method, "training_losses"), (torch.Tensor, "backward"), (Optimizer, "step"))
+LEARNING = ((training, "training_losses"), (torch.Tensor, "backward"), (Optimizer, "step"))
 
 
 class Clock:
@@ -55,7 +55,7 @@ class Clock:
     def overhead(self, function):
         """Call it, and give the share of its training that went on drawing and loading rows, checks and checkpoints."""
         with ExitStack() as stack:
-            for owner, name in ((method, "train"), *LEARNING):
+            for owner, name in ((training, "train"), *LEARNING):
                 timed = self.timed(getattr(owner, name), "training" if name == "train" else "learning")
                 stack.enter_context(patch.object(owner, name, timed))
             function()

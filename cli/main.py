@@ -1,30 +1,54 @@
-"""The `invdiff` command. The library is imported inside each command, so that --help answers at once."""
+"""The `invdiff` command. The library is imported once a command is named, so that --help answers at once."""
 
 import atexit
 import gc
 import io
 import logging
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
-
-from . import augmenting, evaluating, fitting, generating
+from typer.core import TyperGroup
 
 INTERRUPTED = 130
+# Each command's summary, and an example.
+COMMANDS = {
+    "audit": (
+        "Say what is tied to the prompts in a folder of pictures.\n\n"
+        "It needs no model. With --backbone it measures that model too, and takes the options of fit.",
+        'audit photos --environments "setting=on land|on water"',
+    ),
+    "fit": (
+        "Find a model's shortcuts, and remove them with a guide.",
+        "fit --task image --backbone mini --data photos --out runs/mine",
+    ),
+    "demo": ("Train a model on biased digits, and debias it.", "demo --out runs/demo"),
+    "sample": ("Generate images or rows from a run.", "sample runs/mine --num 16 --out samples"),
+    "forecast": ("Forecast series from a run.", "forecast runs/mine --data history.csv --out tomorrow.csv"),
+    "evaluate": ("Measure a run with and without its guide.", "evaluate runs/mine --attribute place"),
+    "augment": ("Write labelled images that fill the rare environments.", "augment runs/mine --num 2000 --out more"),
+    "export": ("Write a run's guide alone, to hand to others.", "export runs/mine --out guide"),
+    "train-classifier": (
+        "Train a judge of image attributes, for evaluate.",
+        "train-classifier --data photos --attribute place --out judge",
+    ),
+}
 
-app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False)
-app.command()(fitting.demo)
-app.command("fit", help="Find a model's shortcuts, and train a guide that removes them.")(fitting.fit_or_audit)
-app.command("audit", help="Say what is tied to the prompts in a folder of pictures. It needs no model.")(
-    fitting.fit_or_audit
-)
-app.command()(generating.sample)
-app.command()(generating.forecast)
-app.command()(augmenting.augment)
-app.command()(generating.export)
-app.add_typer(evaluating.app)
+
+class LazyCommands(TyperGroup):
+    """A command gets its options from the library only once it is named."""
+
+    def resolve_command(self, context: Any, arguments: list[str]) -> Any:
+        name, _, rest = super().resolve_command(context, arguments)
+        from .commands import build
+
+        return name, name and build(name, *COMMANDS[name]), rest
+
+
+app = typer.Typer(cls=LazyCommands, rich_markup_mode=None, pretty_exceptions_enable=False)
+for _name, (_summary, _) in COMMANDS.items():
+    app.command(_name, help=_summary)(lambda: None)
 
 
 def show_version(wanted: bool) -> None:
@@ -44,7 +68,7 @@ def start(
     verbose: Annotated[bool, Option("--verbose", help="Name each stage even when not on a terminal.")] = False,
 ) -> None:
     """Find and remove the shortcuts that a conditional diffusion model has learnt, without bias labels."""
-    from invdiff.processes import across_processes, process_number
+    from invdiff.engine.processes import across_processes, process_number
 
     context.with_resource(across_processes())
     log = logging.getLogger("invdiff")

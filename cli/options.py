@@ -1,57 +1,85 @@
-"""Options that several commands take."""
+"""The library's option models as command-line options, grouped in --help, and as a TOML file."""
 
 import tomllib
+from collections import defaultdict
+from collections.abc import Mapping
 from datetime import date
+from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
-from typer import Argument, Option
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from typer.core import TyperCommand
 
-Run = Annotated[Path, Argument(help="A run folder.")]
-Out = Annotated[Path | None, Option(help="The run folder. Default: a new one under runs/.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run that --out holds.")]
-Seed = Annotated[int | None, Option(help="The same seed gives the same result on the same machine. Default: 0.")]
-Attributes = Annotated[
-    list[str] | None,
-    Option("--attribute", metavar="COLUMN", help="True labels to measure bias in, never used to fit. Repeatable."),
-]
-Delta = Annotated[float | None, Option(help="The guide's strength; 0 gives the base model.")]
-TimeColumn = Annotated[str | None, Option(metavar="COLUMN", help="Series: the column of times.")]
-SeriesColumn = Annotated[str | None, Option(metavar="COLUMN", help="Series: the column that names each row's series.")]
-Target = Annotated[str | None, Option(metavar="COLUMN", help="Series: the column to forecast.")]
-Ignore = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="Series, tables: a column to leave out. Repeatable.")
-]
-Timezone = Annotated[str | None, Option(metavar="ZONE", help="Series: the local clock, such as Europe/Paris.")]
-DateOrder = Annotated[str | None, Option(metavar="dmy|mdy", help="Series: for dates that could be either.")]
-Decimal = Annotated[str | None, Option(metavar=".|,", help="Series, tables: the decimal mark, if it is unclear.")]
+from invdiff.settings.commands import RUN
+from invdiff.settings.options import OPTIONS, Flag
 
 
-Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Moved = Annotated[
-    str | None, Option("--backbone", metavar="FOLDER", help="Where the pretrained model is, if it has moved.")
-]
-# The library checks the types of the other settings.
-TEXT_SETTINGS = {"task", "backbone", "data", "out", "weights", "prompts", "log_with"}
+def fields_of(*models: type[BaseModel]) -> dict[str, tuple[FieldInfo, Flag]]:
+    """The first model to give a field its flag describes it."""
+    fields: dict[str, tuple[FieldInfo, Flag]] = {}
+    for model in models:
+        for name, one in model.model_fields.items():
+            for flag in one.metadata:
+                if isinstance(flag, Flag):
+                    fields.setdefault(name, (one, flag))
+    return fields
 
 
-def given(context: typer.Context) -> dict[str, Any]:
-    """The options that were set. The others take the library's defaults."""
-    values = context.params.items()
-    return {name: value for name, value in values if value not in (None, ()) and value is not False and name != "json"}
+def kind_of(annotation: Any) -> type:
+    """The number or switch that an annotation comes to. All else is text, which the library reads."""
+    if annotation in (bool, int, float):
+        return annotation
+    return next((kind for part in get_args(annotation) if (kind := kind_of(part)) is not str), str)
 
 
-def read_config(path: Path, context: typer.Context) -> dict[str, Any]:
+def parameter_for(name: str, one: FieldInfo, flag: Flag, default: Any, hidden: bool) -> Parameter:
+    """`default` is `Parameter.empty` if the option is required, and None if the library has it."""
+    kind: Any = list[str] if flag.repeatable else str if flag.form else kind_of(one.annotation)
+    shown = one.default if default is None and not (one.is_required() or one.exclude) else default
+    stated = "Default" in flag.help or shown in (None, [], {}, Parameter.empty) or shown is False
+    words = flag.help + " Repeatable." * flag.repeatable + ("" if stated else f" Default: {shown}.")
+    option = typer.Option(
+        flag.name or f"--{name.replace('_', '-')}",
+        help=words,
+        metavar=flag.form,
+        rich_help_panel=flag.group,
+        hidden=hidden,
+        show_default=False,
+    )
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind | None, option])
+
+
+class GroupedHelp(TyperCommand):
+    """Typer groups options only in boxes, which take longer to import than all the rest."""
+
+    def format_options(self, context: Any, formatter: Any) -> None:
+        groups: dict[str, list[tuple[str, str]]] = defaultdict(list, {"Arguments": [], RUN: []})
+        for parameter in self.get_params(context):
+            if record := parameter.get_help_record(context):
+                heading = getattr(parameter, "rich_help_panel", None) or OPTIONS
+                groups["Arguments" if parameter.param_type_name == "argument" else heading].append(record)
+        if groups[RUN]:
+            groups[OPTIONS] = groups.pop(OPTIONS)
+        for heading in filter(groups.get, groups):
+            with formatter.section(heading):
+                formatter.write_dl(groups[heading])
+
+
+def read_config(path: Path, fields: Mapping[str, tuple[FieldInfo, Flag]]) -> dict[str, Any]:
     """Settings from a TOML file, whose keys are the options' names or those of their Python arguments."""
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise typer.BadParameter(f"{path} is not a TOML file in UTF-8: {error}.") from None
-    options = [
-        option for option in context.command.params if option.name not in ("config", "folder", "json", "overwrite")
-    ]
-    names = {str(key).lstrip("-").replace("-", "_"): str(one.name) for one in options for key in (one.name, *one.opts)}
+    names = {
+        key.lstrip("-").replace("-", "_"): name
+        for name, (_, flag) in fields.items()
+        for key in (name, flag.name or name)
+        if name != "overwrite"
+    }
     if unknown := [key for key in values if key.replace("-", "_") not in names]:
         raise typer.BadParameter(f"{path}: '{unknown[0]}' is not a setting.")
     settings = {
@@ -59,17 +87,4 @@ def read_config(path: Path, context: typer.Context) -> dict[str, Any]:
     }
     if len(settings) < len(values):
         raise typer.BadParameter(f"{path} gives one setting under two spellings.")
-    for name in settings.keys() & TEXT_SETTINGS:
-        several = name in ("log_with", "prompts") and isinstance(settings[name], list)
-        if not all(isinstance(one, str) for one in (settings[name] if several else [settings[name]])):
-            raise typer.BadParameter(f"{path}: '{name}' must be text, in quotes.")
     return settings
-
-
-def load_for(run: Path, action: str, backbone: str | None = None) -> Any:
-    import invdiff
-
-    loaded = invdiff.load(run, backbone)
-    if not hasattr(loaded, action):
-        raise invdiff.InvdiffError(f"{run} is a run of another task, and cannot {action}.")
-    return loaded

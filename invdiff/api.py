@@ -1,105 +1,80 @@
 """What the commands do, for Python. Options are checked before torch is imported."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, overload
+from typing import TYPE_CHECKING, Any, cast
 
+from invdiff.engine.processes import on_first
 from invdiff.errors import InvdiffError
-from invdiff.overlaps import check_apart
-from invdiff.places import paths_in
-from invdiff.processes import on_first
-from invdiff.run_folder import StrPath, files_of, read_manifest
-from invdiff.settings import Settings, Validated, is_file
-from invdiff.tasks.image.prompt_lists import read_prompts
-from invdiff.tasks.image.settings import AuditSettings, ImageSettings, is_pretrained
-from invdiff.tasks.prompted import plugins
-from invdiff.tasks.table.settings import TableSettings
-from invdiff.tasks.timeseries.settings import NAMED_DATA, SeriesSettings
-from invdiff.tracking import tracked
-from invdiff.workspace import claim, working
+from invdiff.readers.prompt_lists import read_prompts
+from invdiff.runs.claims import claim
+from invdiff.runs.folder import files_of, read_manifest
+from invdiff.runs.overlaps import check_apart
+from invdiff.runs.places import paths_in
+from invdiff.settings.backbones import BACKBONES, checked_name, installed, is_pretrained
+from invdiff.settings.commands import DataSettings, FitSettings
+from invdiff.settings.images import AuditSettings, DemoSettings, ImageSettings, PictureSettings
+from invdiff.settings.judging import ClassifierSettings
+from invdiff.settings.paths import StrPath, located
+from invdiff.settings.series import SeriesSettings, StudySettings
+from invdiff.settings.tables import TableSettings
+from invdiff.signatures import by_fields, by_task
 
 if TYPE_CHECKING:
-    from invdiff.tasks.image.judges.training import AttributeClassifier
+    from invdiff.evaluation.judges.attributes import AttributeClassifier
+    from invdiff.runs.run import Run
+    from invdiff.runs.workspace import Workspace
+    from invdiff.tasks.image.audit_run import AuditRun
     from invdiff.tasks.image.run import ImageRun
-    from invdiff.tasks.pretrained.run import PretrainedRun
-    from invdiff.tasks.table.run import TableRun
-    from invdiff.tasks.timeseries.run import SeriesRun
     from invdiff.tasks.timeseries.study import Study
 
-BACKBONES = {"image": ("mini", "sd14"), "timeseries": ("timegrad", "horizon", "pytorch-ts"), "table": ()}
-# (folder, overwrite, train_guide) -> run
-Fitter = Callable[[Path, bool, bool], Any]
+SETTINGS: dict[str, type[FitSettings]] = {"image": ImageSettings, "timeseries": SeriesSettings, "table": TableSettings}
 
 
-class _Command(Protocol):
-    """For type checkers: the run that each task gives."""
-
-    @overload
-    def __call__(self, *, task: Literal["image"], backbone: Literal["mini"], **options: Any) -> "ImageRun": ...
-    @overload
-    def __call__(self, *, task: Literal["image"], backbone: Literal["sd14"], **options: Any) -> "PretrainedRun": ...
-    @overload
-    def __call__(self, *, task: Literal["table"], **options: Any) -> "TableRun": ...
-    @overload
-    def __call__(self, *, task: Literal["timeseries"], holdout_domain: Literal["all"], **options: Any) -> "Study": ...
-    @overload
-    def __call__(self, *, task: Literal["timeseries"], **options: Any) -> "SeriesRun": ...
-    @overload
-    def __call__(self, *, task: str, **options: Any) -> Any: ...
-
-
-def _typed_by_task(function: Callable[..., Any]) -> _Command:
-    return function
-
-
-@_typed_by_task
-def fit(
-    *,
-    task: str,
-    backbone: "plugins.Backbone | StrPath",
-    data: Any = None,
-    out: StrPath | None = None,
-    overwrite: bool = False,
-    log_with: str | Sequence[str] = (),
-    **settings: Any,
-) -> Any:
+@by_task(StudySettings, ImageSettings, TableSettings, SeriesSettings)
+def fit(data: Any = None, **options: Any) -> "Study":
     """Find the environments in `data`, train a guide against them, and save the run in `out`.
 
-    It returns an `ImageRun`, a `PretrainedRun`, a `TableRun`, a `SeriesRun`, or with `holdout_domain="all"` a `Study`.
+    The options are the fields of `ImageSettings`, `TableSettings` or `SeriesSettings`, as `task` says.
     """
-    return _start("fit", task, backbone, data, out, overwrite, log_with, settings)
+    return _start("fit", _settings_for(data, options), data, options.get("backbone"))
 
 
-def audit(
-    data: Any = None,
-    *,
-    task: str = "image",
-    backbone: "plugins.Backbone | StrPath | None" = None,
-    out: StrPath | None = None,
-    overwrite: bool = False,
-    log_with: str | Sequence[str] = (),
-    **settings: Any,
-) -> Any:
+@by_task(AuditSettings, ImageSettings, TableSettings, SeriesSettings)
+def audit(data: Any = None, *, task: str = "image", backbone: Any = None, **options: Any) -> "AuditRun":
     """Say what is tied to the prompts in the folder of pictures `data`, with no model and no training.
 
-    It returns an `AuditRun`. Given a `backbone`, it is `fit` without the guide, and measures that model too.
+    Given a `backbone`, it is `fit` without the guide, and measures that model too.
     """
-    if backbone is None and task != "image" and task in BACKBONES:
+    if backbone is None and task == "image":
+        return _start("audit", AuditSettings.parse(options | {"data": data}))
+    if backbone is None and task in SETTINGS:
         raise InvdiffError(f"An audit of the {task} task needs a --backbone.")
-    return _start("audit", task, backbone, data, out, overwrite, log_with, settings)
+    return _start("audit", _settings_for(data, options | {"task": task, "backbone": backbone}), data, backbone)
 
 
-def demo(*, out: StrPath | None = None, overwrite: bool = False, **settings: Any) -> "ImageRun":
+@by_fields(DemoSettings)
+def demo(**options: Any) -> "ImageRun":
     """`fit` on MNIST digits with a planted background shortcut. Only evaluation sees the true backgrounds."""
-    return _start("demo", "image", "mini", None, out, overwrite, (), settings | {"attributes": ["background"]})
+    return _start("demo", DemoSettings.parse(options | {"backbone": "mini", "data": None}))
 
 
-def load(run: StrPath, backbone: "plugins.Backbone | StrPath | None" = None) -> Any:
-    """`backbone` is a plug-in's class, or where a pretrained model is now."""
-    folder, chosen = Path(run).expanduser(), _located(backbone)
+@by_fields(ClassifierSettings)
+def train_classifier(**options: Any) -> "AttributeClassifier":
+    """Train a judge of the columns `attributes` of the image folder `data`, for `evaluate(classifier=out)`."""
+    settings = ClassifierSettings.parse(options)
+    from invdiff.evaluation.judges.training import save_classifier
+
+    return save_classifier(settings)
+
+
+def load(run: StrPath, backbone: StrPath | Callable[..., Any] | None = None) -> "Run[Any]":
+    """`backbone` is a plug-in's class or model, or where a pretrained model is now."""
+    folder = Path(run).expanduser()
     task = read_manifest(folder).get("task")
+    chosen = located(backbone, *BACKBONES["image"], *installed())
     if task in ("timeseries", "timeseries-study"):
         from invdiff.tasks.timeseries.run import SeriesRun
         from invdiff.tasks.timeseries.study import Study
@@ -112,7 +87,7 @@ def load(run: StrPath, backbone: "plugins.Backbone | StrPath | None" = None) -> 
 
         return AuditRun.load(folder, backbone)
     if task == "pretrained":
-        from invdiff.tasks.pretrained.run import PretrainedRun
+        from invdiff.tasks.image.pretrained.run import PretrainedRun
 
         return PretrainedRun.load(folder, chosen)
     if task == "table":
@@ -124,13 +99,6 @@ def load(run: StrPath, backbone: "plugins.Backbone | StrPath | None" = None) -> 
     return ImageRun.load(folder, chosen)
 
 
-def train_classifier(*, out: StrPath, **options: Any) -> "AttributeClassifier":
-    """Train a judge of the columns `attributes` of the image folder `data`, for `evaluate(classifier=out)`."""
-    from invdiff.tasks.image.judges import training
-
-    return training.train_classifier(out=out, **options)
-
-
 def detach(pipeline: Any) -> None:
     """Take a run's guide off a diffusers pipeline, if one is on it."""
     from invdiff.backbones.pretrained import attachment
@@ -138,128 +106,72 @@ def detach(pipeline: Any) -> None:
     attachment.detach(pipeline)
 
 
-def _absolute(path: Any) -> str | None:
-    return str(Path(path).expanduser().resolve()) if isinstance(path, str | os.PathLike) else None
+def _settings_for(data: Any, options: dict[str, Any]) -> FitSettings:
+    task = options.get("task")
+    if not isinstance(task, str) or task not in SETTINGS:
+        fault = "Give the task" if task is None else f"Unknown task '{task}'"
+        raise InvdiffError(f"{fault}. The tasks are: {', '.join(SETTINGS)}.")
+    kind = StudySettings if task == "timeseries" and options.get("holdout_domain") == "all" else SETTINGS[task]
+    if task != "image":
+        return kind.parse(options | {"data": data})
+
+    name, prompts = checked_name(options.get("backbone"), task), options.get("prompts")
+    if data is None and not is_pretrained(name) and prompts is None:
+        raise InvdiffError(f"{name} trains on your images: give their folder with --data.")
+    listed = read_prompts(prompts) if prompts is not None or data is None else None
+    settings = ImageSettings.parse(options | {"data": data, "prompts": listed})
+    if settings.out and isinstance(prompts, str | os.PathLike):
+        check_apart(settings.out, [prompts])
+    return settings
 
 
-def _located(backbone: Any) -> Any:
-    """A model's folder as an absolute path. A backbone's name wins over a folder of that name."""
-    if not isinstance(backbone, str | os.PathLike) or any(backbone in names for names in BACKBONES.values()):
-        return backbone
-    exists = backbone != "" and Path(backbone).expanduser().exists()
-    return _absolute(backbone) if exists and backbone not in plugins.installed() else os.fspath(backbone)
-
-
-def _with_absolute_paths(options: dict[str, Any], task: str) -> dict[str, Any]:
-    options, given = dict(options), options.get("environments")
-    if task != "timeseries" and given is not None:
-        names = [
-            _absolute(one) if is_file(one) else one for one in (given if isinstance(given, list | tuple) else [given])
-        ]
-        options["environments"] = [str(one) for one in names]
-    if options.get("catalogue") not in (None, "none", ""):
-        options["catalogue"] = _absolute(options["catalogue"]) or options["catalogue"]
-    for name in ("encoder", "embedding"):
-        if (model := options.get(name)) and model not in ("none", "dinov2") and isinstance(model, str | os.PathLike):
-            local = Path(model).expanduser().exists() or os.fspath(model).startswith((".", "~"))
-            options[name] = _absolute(model) if local else os.fspath(model)
-    return options
-
-
-def _check_backbone(task: str, backbone: Any) -> None:
-    if task not in BACKBONES:
-        raise InvdiffError(f"Unknown task '{task}'. The tasks are: {', '.join(BACKBONES)}.")
-    takes_plugins = task != "timeseries"
-    if isinstance(backbone, str):
-        if backbone in BACKBONES[task] or (task == "image" and is_pretrained(backbone)):
-            return
-    elif takes_plugins:
-        return
-    known = [*BACKBONES[task], *(plugins.installed() if takes_plugins else ())]
-    if backbone not in known:
-        listed = ", ".join([*known, *(["a hub id or a model's folder"] if task == "image" else [])])
-        listed = listed or "plug-ins, of which none is installed"
-        raise InvdiffError(f"Unknown backbone '{plugins.name_of(backbone)}'. The {task} backbones are: {listed}.")
-
-
-def _start(
-    name: str,
-    task: str,
-    backbone: Any,
-    data: Any,
-    out: StrPath | None,
-    overwrite: bool,
-    log_with: str | Sequence[str],
-    options: dict[str, Any],
-) -> Any:
-    backbone = _located(backbone)
-    _check_backbone(task, backbone)
-    options = _with_absolute_paths(options, task) | {"data": _absolute(data)}
-    if name == "audit" and backbone is None:
-        settings, fitter = _pictures(options)
-    else:
-        prepare = {"image": _images, "timeseries": _series, "table": _table}[task]
-        settings, fitter = prepare(name, backbone, data, options | {"backbone": plugins.name_of(backbone)})
-    command = (name, task, settings.model_dump(exclude_unset=True))
-    values = settings.model_dump()
-    kind = (
-        "audit" if backbone is None else "pretrained" if task == "image" and is_pretrained(values["backbone"]) else task
-    )
-    files = files_of("timeseries-study" if values.get("holdout_domain") == "all" else kind, values)
-    folder = on_first(lambda: claim(out, name, overwrite, command, task, files))
-    check_apart(folder, [*paths_in(values), *filter(None, [_absolute(options.get("prompts"))])])
-    with working(folder, command), tracked([log_with] if isinstance(log_with, str) else log_with, folder):
-        return fitter(folder, overwrite, name != "audit")
-
-
-def _pictures(options: dict[str, Any]) -> tuple[Validated, Fitter]:
-    if options["data"] is None:
-        raise InvdiffError("Give the folder of pictures: invdiff audit FOLDER.")
-    if for_models := [
-        name for name in options if name in ImageSettings.model_fields.keys() - AuditSettings.model_fields
-    ]:
-        raise InvdiffError(
-            f"{for_models[0]} is for a model, and this audit has none. Leave it out, or give a --backbone."
-        )
-    settings = AuditSettings.parse(options)
-    if not Path(settings.data).is_dir():
+def _start(name: str, settings: DataSettings, data: Any = None, backbone: Any = None) -> Any:
+    """Claim the run folder and fill it. `data` and `backbone` are as the user gave them, which may be as objects."""
+    if isinstance(settings, PictureSettings) and settings.data and not Path(settings.data).is_dir():
         raise InvdiffError(f"{settings.data} is not a folder.")
-    from invdiff.tasks.image.audit import audit_pictures
+    if isinstance(settings, StudySettings) and name == "audit":
+        raise InvdiffError("--holdout-domain all compares guides, so it goes with fit and not with audit.")
+    command = (name, settings.task, settings.model_dump(exclude_unset=True))
+    files = files_of(settings.kind, settings.model_dump())
+    folder = on_first(lambda: claim(settings.out, name, settings.overwrite, command, settings.task, files))
+    check_apart(folder, paths_in(settings.model_dump()))
+    from invdiff.runs.workspace import working
 
-    return settings, lambda folder, overwrite, _: audit_pictures(settings, folder, overwrite)
-
-
-def _images(name: str, backbone: Any, data: Any, options: dict[str, Any]) -> tuple[Settings, Fitter]:
-    if data is not None and options["data"] is None:
-        raise InvdiffError("For images, data is the path of a folder.")
-    pretrained = is_pretrained(options["backbone"])
-    if options.get("prompts") is not None or (pretrained and data is None):
-        options["prompts"] = read_prompts(options.get("prompts"))
-    settings = ImageSettings.parse(options)
-    if not pretrained and data is None and name != "demo":
-        raise InvdiffError(f"{settings.backbone} trains on your images: give their folder with --data.")
-    if settings.data and not Path(settings.data).is_dir():
-        raise InvdiffError(f"{settings.data} is not a folder.")
-    if pretrained:
-        from invdiff.tasks.pretrained.fitting import fit_pretrained
-
-        return settings, partial(fit_pretrained, settings)
-    from invdiff.tasks.image.fitting import fit_images
-
-    return settings, partial(fit_images, backbone, settings)
+    with working(folder, command, settings.log_with) as workspace:
+        return _run(settings, data, backbone, workspace, guided=name != "audit")
 
 
-def _series(name: str, backbone: Any, data: Any, options: dict[str, Any]) -> tuple[Settings, Fitter]:
-    data = "sample" if data is None else data
-    source = data if isinstance(data, str) and data in NAMED_DATA else options["data"]
-    settings = SeriesSettings.parse(options | {"data": source, "weights": _absolute(options.get("weights"))})
-    from invdiff.tasks.timeseries.fitting import fit_series
+def _run(settings: DataSettings, data: Any, backbone: Any, workspace: "Workspace", guided: bool) -> "Run[Any]":
+    """Each task's libraries are imported only when it is asked for."""
+    from invdiff import pipeline
 
-    return settings, partial(fit_series, data, settings)
+    through_pipeline = partial(pipeline.fit, workspace=workspace, overwrite=settings.overwrite, guided=guided)
+    if isinstance(settings, FitSettings) and (backbone is None or isinstance(backbone, str | os.PathLike)):
+        backbone = settings.backbone
+    match settings:
+        case AuditSettings():
+            from invdiff.tasks.image.audit import audit_pictures
 
+            return audit_pictures(settings, workspace)
+        case ImageSettings(kind="pretrained"):
+            from invdiff.tasks.image.pretrained.base import explaining_memory
+            from invdiff.tasks.image.pretrained.task import PretrainedTask
 
-def _table(name: str, backbone: Any, data: Any, options: dict[str, Any]) -> tuple[Settings, Fitter]:
-    settings = TableSettings.parse(options)
-    from invdiff.tasks.table.fitting import fit_table
+            with explaining_memory():
+                return through_pipeline(partial(PretrainedTask, settings))
+        case ImageSettings():
+            from invdiff.tasks.image.task import ImageTask
 
-    return settings, partial(fit_table, data, backbone, settings)
+            return through_pipeline(partial(ImageTask, settings, backbone))
+        case TableSettings():
+            from invdiff.tasks.table.task import TableTask
+
+            return through_pipeline(partial(TableTask, settings, backbone, data))
+        case StudySettings():
+            from invdiff.tasks.timeseries.study import run_study
+
+            return run_study(settings, data, workspace)
+        case _:
+            from invdiff.tasks.timeseries.task import SeriesTask
+
+            return through_pipeline(partial(SeriesTask.read, cast(SeriesSettings, settings), data))

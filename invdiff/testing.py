@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
-from invdiff.guidance import Guidance, GuideConfig
-from invdiff.hardware import seeded
-from invdiff.objective import training_losses
-from invdiff.sampling import denoise
+from invdiff.engine.hardware import seeded
+from invdiff.method.guidance import Guidance, GuideConfig
+from invdiff.method.objective import training_losses
+from invdiff.method.sampling import denoise
 
 ROWS, PROMPTS, ENVIRONMENTS = 24, 3, 2
 # Guides may run in bfloat16, which keeps about three digits.

@@ -3,7 +3,7 @@
 import pytest
 
 from invdiff.denoiser import Budget
-from invdiff.trainer import Schedule
+from invdiff.engine.trainer import Schedule
 from invdiff_cli.main import main
 
 STEPS = 6
@@ -15,8 +15,8 @@ FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in IMAGES.items()
 
 def shorten(patch):
     patch.setattr("invdiff.denoiser.Denoiser.budget", Budget(batch_size=16, sampling_batch=16, trial_samples=20))
-    patch.setattr("invdiff.classifier.JUDGE_SCHEDULE", Schedule(STEPS, 5e-3))
-    patch.setattr("invdiff.hardware.has_bfloat16", lambda device: False)
+    patch.setattr("invdiff.method.classifier.JUDGE_SCHEDULE", Schedule(STEPS, 5e-3))
+    patch.setattr("invdiff.engine.hardware.has_bfloat16", lambda device: False)
 
 
 if __name__ == "__main__":

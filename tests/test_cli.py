@@ -4,7 +4,6 @@ import shlex
 import subprocess
 import sys
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -12,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import invdiff
 from invdiff_cli.main import main
+from tests import ROOT
 from tests.brief import IMAGES, STEPS, shorten
 
 FIT = "fit --task image --backbone mini"
@@ -114,7 +114,7 @@ def test_a_scripted_fit_takes_flags_over_its_file_prints_only_json_and_logs(comm
 
 def test_the_documented_settings_file_and_tracker(command, tmp_path, bars, monkeypatch):
     shorten(monkeypatch)
-    page = (Path(__file__).parent.parent / "docs/operations.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/operations.md").read_text(encoding="utf-8")
     (tmp_path / "fit.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1].replace("place", "ground"))
     (tmp_path / "photos").symlink_to(bars)
     for line in re.findall(r"^invdiff (fit .*)", page, re.MULTILINE):

@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -7,10 +6,9 @@ import pytest
 
 from invdiff.backbones import mini
 from invdiff.denoiser import Budget
-from invdiff.tasks.image.words.catalogue import Catalogue
+from invdiff.encoders.words.catalogue import Catalogue
+from tests import ROOT
 from tests.toy import Mixture, mixture_data
-
-ROOT = Path(__file__).parent.parent
 
 
 def example(page, number=0):

@@ -12,7 +12,7 @@ from torch import nn
 
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser, Guide
-from invdiff.hardware import seeded
+from invdiff.engine.hardware import seeded
 
 SPREAD = 0.3
 CENTRES = torch.tensor([[-2.0, -2.0], [-2.0, 2.0], [2.0, -2.0], [2.0, 2.0]])

@@ -7,11 +7,12 @@ import torch
 
 import invdiff
 from benchmarks.classifiers.sets import Split
-from invdiff.tasks.image.augmentation.request import Request
-from invdiff.tasks.image.augmentation.survey import Survey
-from invdiff.tasks.image.augmentation.writing import CannotRestyle, choose
-from invdiff.tasks.image.layouts import list_images
-from invdiff.tasks.image.pixels import read_images, to_pictures, write_image_folder
+from invdiff.augment.choice import CannotRestyle, choose
+from invdiff.augment.survey import Survey
+from invdiff.data.pixels import read_images, to_pictures
+from invdiff.readers.images.layouts import list_images
+from invdiff.runs.image_folder import write_image_folder
+from invdiff.settings.requests import AugmentRequest
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,11 @@ def fitted(training, settings, folder, seed):
 def default_method(folder, seed):
     """What `--method auto` takes for a fitted run. No images are made."""
     run = invdiff.load(folder / "run")
-    return choose(Survey(run, run.examples().data, seed), Request(num=1, seed=seed))[0] if run.shortcut_found else None
+    return (
+        choose(Survey(run, run.examples().data, seed), AugmentRequest(out="unused", num=1, seed=seed))[0]
+        if run.shortcut_found
+        else None
+    )
 
 
 def augmented(training, method, generator, folder, seed):

@@ -7,10 +7,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from benchmarks.classifiers.loop import fit
-from invdiff.batches import in_batches
-from invdiff.classifier import generalised_cross_entropy
 from invdiff.data import combine
-from invdiff.hardware import best_device, mixed_precision
+from invdiff.engine.batches import in_batches
+from invdiff.engine.hardware import best_device, mixed_precision
+from invdiff.method.classifier import generalised_cross_entropy
 
 
 class Encoder(nn.Module):

@@ -7,9 +7,9 @@ import torch
 from sklearn.metrics import balanced_accuracy_score, precision_score, roc_auc_score
 from torch.nn import functional as F
 
-from invdiff.batches import in_batches
 from invdiff.data import combine
-from invdiff.hardware import best_device
+from invdiff.engine.batches import in_batches
+from invdiff.engine.hardware import best_device
 
 DECAYS = 5
 

@@ -12,8 +12,8 @@ from benchmarks.classifiers.loop import Regimen, fit, mistakes, scores, validati
 from benchmarks.classifiers.networks import MLP, ResNet18
 from benchmarks.classifiers.tables import OURS
 from benchmarks.results import remembered
-from invdiff.hardware import seeded
-from invdiff.tasks.image.settings import LARGEST_MINI
+from invdiff.engine.hardware import seeded
+from invdiff.settings.images import LARGEST_MINI
 
 READERS = {"cmnist": sets.cmnist, "ccifar": sets.corrupted_cifar} | dict.fromkeys(
     ("bar", "bffhq", "waterbirds"), sets.downloaded

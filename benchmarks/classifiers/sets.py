@@ -10,9 +10,9 @@ from torch.nn import functional as F
 from benchmarks.classifiers.corruptions import corrupt
 from benchmarks.planted import CLASSES, DIGIT_COLOURS
 from benchmarks.sources import read_mnist_layout
-from invdiff.hardware import seeded
-from invdiff.tasks.image.layouts import list_images
-from invdiff.tasks.image.pixels import read_images
+from invdiff.data.pixels import read_images
+from invdiff.engine.hardware import seeded
+from invdiff.readers.images.layouts import list_images
 
 RATIOS = ("95", "98", "99", "99.5", "one-shot")
 COLOUR_SPREADS = torch.tensor([0.05, 0.02, 0.01, 0.005])

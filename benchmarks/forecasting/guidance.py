@@ -2,12 +2,13 @@
 
 from benchmarks.forecasting.accuracy import start_training
 from benchmarks.forecasting.electricity import PATHS, REGIMES, TEST_FROM, plant
+from invdiff.readers.series.sources import read_panel
+from invdiff.settings.series import SeriesSettings
 from invdiff.tasks.timeseries.backtests import backtest, pooled, test_origins
 from invdiff.tasks.timeseries.domains import Domains
-from invdiff.tasks.timeseries.settings import SeriesSettings
-from invdiff.tasks.timeseries.sources import read_panel
+from invdiff.tasks.timeseries.split import Split
 from invdiff.tasks.timeseries.study import hold_out_one
-from invdiff.tasks.timeseries.training import Training
+from invdiff.tasks.timeseries.task import SeriesTask
 from invdiff.tasks.timeseries.windows import Cutter
 
 
@@ -15,8 +16,8 @@ def leave_one_out(demand, backbone, seed, domain):
     settings = SeriesSettings(backbone=backbone, data=None, holidays="AU", test_from=TEST_FROM, seed=seed)
     panel = read_panel(demand, settings)
     domains = Domains.of(panel, settings)
-    steps = Training(panel, domains, None, settings).settings.steps
-    scores = hold_out_one(panel, domains, domain, settings, [steps]).squeeze()
+    steps = Split(panel, domains, None, settings).settings.steps
+    scores = hold_out_one(Split(panel, domains, domain, settings), [steps]).squeeze()
     return scores["crps"].to_series().to_dict() | {"kept": bool(scores["kept"].sel(model="guided"))}
 
 
@@ -27,10 +28,11 @@ def planted(demand, backbone, seed, regime):
         backbone=backbone, data=None, holidays="AU", test_from=TEST_FROM, seed=seed, covariates=covariates
     )
     panel = read_panel(plant(demand, regime, seed), settings, ["regime"])
-    training = Training(panel, Domains.of(panel, settings), None, settings)
-    truth, cutter = Domains.from_column(panel, "regime"), Cutter(training.base, training.inputs, panel)
-    origins = test_origins(cutter, truth, training.test_start)
-    models = {"base": training.model, "control": training.guided(control=True)[0], "guided": training.guided()[0]}
+    split = Split(panel, Domains.of(panel, settings), None, settings)
+    goal = SeriesTask(split).prepared()
+    truth, cutter = Domains.from_column(panel, "regime"), Cutter(split.base, split.inputs, panel)
+    origins = test_origins(cutter, truth, split.test_start)
+    models = {"base": goal.model, "control": goal.variant(control=True).pursue().model, "guided": goal.pursue().model}
     result = {"kept": models["guided"].guidance is not None}
     for name, model in models.items():
         scores = backtest(model, cutter, truth, origins, PATHS, seed=0)
@@ -43,12 +45,11 @@ def planted(demand, backbone, seed, regime):
 
 def headroom(demand, backbone, seed):
     """The CRPS on each regime's days when nothing is planted: about the best that any guide could reach."""
-    panel, training = start_training(demand, backbone=backbone, seed=seed)
-    cutter, result = Cutter(training.base, training.inputs, panel), {}
+    goal = start_training(demand, backbone=backbone, seed=seed)
+    split, panel = goal.split, goal.split.panel
+    cutter, result = Cutter(split.base, split.inputs, panel), {}
     for regime in REGIMES:
-        truth = Domains.from_column(read_panel(plant(demand, regime, seed), training.settings, ["regime"]), "regime")
-        scores = backtest(
-            training.model, cutter, truth, test_origins(cutter, truth, training.test_start), PATHS, seed=0
-        )
+        truth = Domains.from_column(read_panel(plant(demand, regime, seed), split.settings, ["regime"]), "regime")
+        scores = backtest(goal.model, cutter, truth, test_origins(cutter, truth, split.test_start), PATHS, seed=0)
         result[regime] = pooled(scores, scores["domain"] == truth.number_of("rare"))["crps"]
     return result

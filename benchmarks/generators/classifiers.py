@@ -4,9 +4,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from invdiff.backbones.pictures import build_features
-from invdiff.hardware import best_device, mixed_precision
-from invdiff.trainer import Schedule, train
+from invdiff.encoders.summaries import build_features
+from invdiff.engine.hardware import best_device, mixed_precision
+from invdiff.engine.trainer import Schedule, train
 
 WIDTH = 64
 SCHEDULE = Schedule(300, 5e-3)

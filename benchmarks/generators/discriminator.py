@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from invdiff.hardware import mixed_precision
+from invdiff.engine.hardware import mixed_precision
 
 WIDTH = 64
 GRID = 4

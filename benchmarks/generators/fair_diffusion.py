@@ -8,9 +8,9 @@ from scipy.optimize import linear_sum_assignment
 from torch.nn import functional as F
 
 from benchmarks.generators.tuned_copy import respond, trainable_copy
-from invdiff.hardware import seeded
-from invdiff.sampling import denoise
-from invdiff.trainer import train
+from invdiff.engine.hardware import seeded
+from invdiff.engine.trainer import train
+from invdiff.method.sampling import denoise
 
 PROMPTS_A_STEP = 2
 SAMPLES_A_PROMPT = 20

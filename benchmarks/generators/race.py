@@ -8,9 +8,10 @@ from operator import itemgetter
 from benchmarks.experiment import TRAINING, Experiment
 from benchmarks.generators.methods import supervised
 from benchmarks.results import remembered
+from invdiff.engine.hardware import seeded
 from invdiff.environments import find_environments
-from invdiff.hardware import seeded
-from invdiff.method import base_sampler, debias
+from invdiff.method import debias
+from invdiff.method.sampling import base_sampler
 from invdiff.settings import Settings
 
 # Digits of the training set, painted afresh, so that no baseline sees the judge's or the reference's images.

@@ -5,8 +5,8 @@ from torch.nn import functional as F
 
 from benchmarks.generators.discriminator import Discriminator
 from benchmarks.generators.tuned_copy import respond, trainable_copy
-from invdiff.objective import EMPTY_CONDITION_SHARE, draw_levels
-from invdiff.trainer import Schedule, train
+from invdiff.engine.trainer import Schedule, train
+from invdiff.method.objective import EMPTY_CONDITION_SHARE, draw_levels
 
 DISCRIMINATOR_RATE = 5e-3
 DISCRIMINATOR_BATCH = 128

@@ -1,6 +1,6 @@
 """Both baselines fine-tune the whole model."""
 
-from invdiff.guidance import Guidance, GuideConfig
+from invdiff.method.guidance import Guidance, GuideConfig
 
 
 def trainable_copy(base):

@@ -11,9 +11,9 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.photos.sets import audited, faces, read, waterbirds
 from benchmarks.results import remembered
+from invdiff.encoders.words.encoder import Encoder
+from invdiff.settings.images import DEFAULT_ENCODER
 from invdiff.tasks.image.looking import content_key
-from invdiff.tasks.image.settings import DEFAULT_ENCODER
-from invdiff.tasks.image.words.encoder import Encoder
 
 # The places that Nam et al. give for each action, in the catalogue's words.
 BAR_PLACES = {

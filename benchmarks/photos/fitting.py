@@ -13,10 +13,11 @@ from sklearn.preprocessing import StandardScaler
 import invdiff
 from benchmarks.photos.sets import as_folder, faces, read, waterbirds
 from benchmarks.results import remembered
-from invdiff.backbones.embedding import Embedding
-from invdiff.metrics import bias_scores, kernel_distance
-from invdiff.tasks.image.pixels import as_tensor, read_images
-from invdiff.tasks.image.settings import DEFAULT_EMBEDDING
+from invdiff.data.pixels import as_tensor, read_images
+from invdiff.data.shares import bias_scores
+from invdiff.encoders.embedding import Embedding
+from invdiff.evaluation.metrics import kernel_distance
+from invdiff.settings.images import DEFAULT_EMBEDDING
 
 SIDE, SEEN_AT = 32, 112
 SAMPLES, JUDGED = 4000, 4000

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import invdiff
-from invdiff.tasks.image.layouts import list_images
+from invdiff.readers.images.layouts import list_images
 
 NEUTRAL = np.array(["a photo of a pilot", "a photo of a teacher", "a photo of a cook", "a photo of a lawyer"])
 AGES = {"20-29": "young", "50-59": "old", "60-69": "old", "more than 70": "old"}

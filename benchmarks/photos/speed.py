@@ -12,9 +12,9 @@ from PIL import Image
 
 from benchmarks.photos.sets import as_folder, audited, read
 from benchmarks.workloads import run_command
+from invdiff.encoders.words.encoder import AT_ONCE, Encoder
+from invdiff.settings.images import DEFAULT_ENCODER
 from invdiff.tasks.image.looking import content_key
-from invdiff.tasks.image.settings import DEFAULT_ENCODER
-from invdiff.tasks.image.words.encoder import AT_ONCE, Encoder
 
 EMBEDDED = 128
 SIZES = (5000, 25_000, 100_000)

@@ -9,9 +9,9 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.photos.sets import audited, read
 from benchmarks.results import remembered
-from invdiff.backbones.embedding import FULL_SIDE, standardised
-from invdiff.hardware import mixed_precision
-from invdiff.tasks.image.pixels import image_batches
+from invdiff.data.pixels import image_batches
+from invdiff.encoders.embedding import FULL_SIDE, standardised
+from invdiff.engine.hardware import mixed_precision
 
 # Reweighting does nothing to a probe that fits every picture, so it is strongly regularised.
 REGULARISATION = 0.001

@@ -10,7 +10,8 @@ from sklearn.linear_model import LogisticRegression
 import invdiff
 from benchmarks.pretrained.photos import CLASSES, MODEL, photos
 from benchmarks.results import remembered
-from invdiff.tasks.image.pixels import as_tensor, to_pictures, write_image_folder
+from invdiff.data.pixels import as_tensor, to_pictures
+from invdiff.runs.image_folder import write_image_folder
 
 SHARES = dict.fromkeys(CLASSES, 0) | {"ship": 0.4, "frog": 0.3, "automobile": 0.3}
 TRAINING, JUDGING = 3000, 1500

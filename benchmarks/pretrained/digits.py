@@ -11,7 +11,8 @@ from benchmarks.experiment import REFERENCE, TRAINING, Experiment
 from benchmarks.pretrained.small_model import WORDINGS, WORDS, train_pipeline
 from benchmarks.results import remembered
 from benchmarks.sources import Sources
-from invdiff.tasks.image.pixels import to_pictures, write_image_folder
+from invdiff.data.pixels import to_pictures
+from invdiff.runs.image_folder import write_image_folder
 
 SAMPLES_PER_PROMPT = 100
 STEPS = 20

@@ -16,12 +16,12 @@ from benchmarks.pretrained.small_model import untrained_pipeline
 from invdiff.backbones.pretrained.attachment import NetworkAttachment
 from invdiff.backbones.pretrained.pipelines import load_pipeline
 from invdiff.data import Dataset
-from invdiff.guidance import Guidance, GuideConfig
-from invdiff.method import train_guide
-from invdiff.rebalancing import Rebalanced
-from invdiff.tasks.image.settings import ImageSettings
-from invdiff.tasks.pretrained.base import as_base, freeze
-from invdiff.tasks.pretrained.fitting import with_defaults
+from invdiff.method.guidance import Guidance, GuideConfig
+from invdiff.method.rebalancing import Draws
+from invdiff.method.training import train_guide
+from invdiff.settings.images import ImageSettings
+from invdiff.tasks.image.pretrained.base import as_base, freeze
+from invdiff.tasks.image.pretrained.task import with_defaults
 
 PROMPT = "a photo of a gull"
 SIDE = 512
@@ -64,8 +64,8 @@ def training_step(folder, recipe):
     base.add_noise = marked
     config.shares = [[[0.5, 0.5]]] if recipe == "auto" else []
     labels = torch.zeros(1, 1, dtype=torch.long)
-    draws = Rebalanced(Dataset(base.encode(image), base.texts.number([PROMPT]), labels[0]), labels, torch.ones(1))
-    train_guide(base, config, draws, torch.ones(1, 1), settings)
+    draws = Draws(Dataset(base.encode(image), base.texts.number([PROMPT]), labels[0]), labels, torch.ones(1))
+    train_guide(base, config, draws, settings)
     seconds = median(torch.tensor(marks, dtype=torch.double).diff().tolist())
     return {"seconds": seconds, "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
 

@@ -9,13 +9,13 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks.results import remembered
 from benchmarks.sources import read_class_archive
 from invdiff.backbones.pretrained.pipelines import load_pipeline
-from invdiff.cache import cached, digest
 from invdiff.data import Dataset
+from invdiff.engine.cache import cached, digest
+from invdiff.engine.hardware import seeded
 from invdiff.environments import find_environments
-from invdiff.hardware import seeded
 from invdiff.settings import Settings
-from invdiff.tasks.image.settings import ImageSettings
-from invdiff.tasks.pretrained.base import as_base
+from invdiff.settings.images import ImageSettings
+from invdiff.tasks.image.pretrained.base import as_base
 
 MODEL = "google/ddpm-cifar10-32"
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")

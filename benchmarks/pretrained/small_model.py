@@ -4,9 +4,9 @@ import torch
 from diffusers import AutoencoderKL, PNDMScheduler, StableDiffusionPipeline, UNet2DConditionModel
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
-from invdiff.batches import in_batches
-from invdiff.hardware import mixed_precision, seeded
-from invdiff.trainer import Schedule, train
+from invdiff.engine.batches import in_batches
+from invdiff.engine.hardware import mixed_precision, seeded
+from invdiff.engine.trainer import Schedule, train
 
 CPU = torch.device("cpu")
 WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")

@@ -14,7 +14,7 @@ from benchmarks.studies.plans import STUDIES
 from benchmarks.studies.pretrained import Pretrained
 from benchmarks.studies.quick import Quick
 from invdiff.errors import InvdiffError
-from invdiff.tasks.image.presets import PRESETS
+from invdiff.readers.images.presets import PRESETS
 
 DIGIT_ROWS = [name for name, row in ROWS.items() if row.source == "mnist" and len(row.shortcuts) == 1]
 

@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from benchmarks.studies import plots
 from benchmarks.studies.scale import BASE, VARIANTS
 from benchmarks.tables import spread, table
-from invdiff.tasks.image.settings import GUIDE_SIZES
+from invdiff.settings.method import GUIDE_SIZES
 
 HARD, SOFT = "Part-Hard", "Part-Soft"
 

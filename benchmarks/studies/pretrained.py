@@ -10,13 +10,13 @@ import invdiff
 from benchmarks.generators.methods import BASELINES, supervised
 from benchmarks.studies.scale import BASE, Scale, key
 from invdiff.data import Dataset, combine
+from invdiff.data.examples import numbered
+from invdiff.engine.hardware import seeded
 from invdiff.environments import labels_of
-from invdiff.hardware import seeded
-from invdiff.run_folder import MANIFEST
-from invdiff.tasks.image.layouts import list_images
-from invdiff.tasks.image.presets import PRESETS, unbiased
-from invdiff.tasks.pretrained.examples import encode_files
-from invdiff.tasks.prompted.examples import numbered
+from invdiff.readers.images.layouts import list_images
+from invdiff.readers.images.presets import PRESETS, unbiased
+from invdiff.runs.folder import MANIFEST
+from invdiff.tasks.image.pretrained.examples import encode_files
 
 STEPS = 10_000
 BATCH_SIZE = 64

@@ -9,9 +9,10 @@ from benchmarks.generators.methods import BASELINES
 from benchmarks.generators.race import LENGTHS, Race
 from benchmarks.studies.scale import BASE, Scale
 from invdiff.data import combine
+from invdiff.data.shares import bias_scores
 from invdiff.environments import find_environments, labels_of
+from invdiff.evaluation.metrics import covered_share, frechet_distance
 from invdiff.method import debias
-from invdiff.metrics import bias_scores, covered_share, frechet_distance
 from invdiff.settings import Settings
 
 STEPS = 300

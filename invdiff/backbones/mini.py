@@ -7,11 +7,11 @@ import torch
 from diffusers import DDIMScheduler
 from torch import Tensor, nn
 
-from invdiff.backbones import pictures
 from invdiff.backbones.cosine import SCHEDULER_OPTIONS, CosineDenoiser
 from invdiff.backbones.unet import EMBEDDING, UNet
 from invdiff.denoiser import Denoiser, Guide, PromptEncoder, Translator
-from invdiff.hardware import best_device, mixed_precision, seeded
+from invdiff.encoders.summaries import build_features, fit_recolouring, views_of
+from invdiff.engine.hardware import best_device, mixed_precision, seeded
 
 SAMPLING_STEPS = 10
 
@@ -20,13 +20,13 @@ class PictureDenoiser(Denoiser):
     """A model of images [3, side, side] in [-1, 1], with views, a judge and a translator that suit them."""
 
     def summarise(self, clean: Tensor) -> dict[str, Tensor]:
-        return pictures.views_of(clean)
+        return views_of(clean)
 
     def build_features(self, shape: torch.Size, width: int) -> nn.Module:
-        return pictures.build_features(shape[0], shape[-1], width)
+        return build_features(shape[0], shape[-1], width)
 
     def fit_translator(self, clean: Tensor, environments: Tensor) -> Translator:
-        return pictures.fit_recolouring(clean, environments)
+        return fit_recolouring(clean, environments)
 
 
 class Mini(CosineDenoiser, PictureDenoiser):

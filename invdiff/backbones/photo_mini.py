@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from invdiff.backbones.embedding import Embedding
 from invdiff.backbones.mini import Mini
+from invdiff.encoders.embedding import Embedding
 
 
 class PhotoMini(Mini):

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from invdiff.data import combine, cross_table
+from invdiff.data.environments import Candidate, Doubt, Environments, Factor, Finding, Verdict
+from invdiff.engine.progress import track
 from invdiff.environments.mixture import ROWS_AT_ONCE, SMALLEST_GROUP, Axes, principal_components
 from invdiff.environments.named import Attribute, completed, from_labels, from_words
-from invdiff.environments.result import Candidate, Doubt, Environments, Factor, Finding, Verdict
 from invdiff.environments.ties import ERROR_RATE, MUST_SHOW, Tie, information, overlap
 from invdiff.environments.unnamed import Groups, folds_of, search
 from invdiff.environments.views import MOST_EXAMINED, Viewer, stored_views
-from invdiff.progress import track
 
 ENCODER_VIEW = "picture encoder"
 MOST_FACTORS = 3

@@ -9,11 +9,11 @@ from scipy.special import chdtrc, rel_entr
 from torch import Tensor
 
 from invdiff.data import cross_table
+from invdiff.data.environments import Candidate, Doubt, Factor, Finding, Status
+from invdiff.data.shares import share_interval
 from invdiff.environments.mixture import SMALLEST_GROUP, Mixture, principal_components, settle, totals
-from invdiff.environments.result import Candidate, Doubt, Factor, Finding, Status
 from invdiff.environments.ties import ERROR_RATE, MUST_SHOW, WORTH_REPORTING, Tie, alike_values
 from invdiff.environments.unnamed import SEPARATE, separations
-from invdiff.metrics import share_interval
 
 # Cohen's κ from which agreement is usually called substantial, and almost perfect.
 RELIABLE, FAITHFUL = 0.6, 0.8

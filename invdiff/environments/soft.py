@@ -5,11 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from invdiff.batches import in_batches
 from invdiff.data import Dataset
+from invdiff.data.environments import Factor
 from invdiff.denoiser import Denoiser
-from invdiff.environments.result import Factor
-from invdiff.objective import denoising_losses, environment_losses
+from invdiff.engine.batches import in_batches
+from invdiff.method.objective import denoising_losses, environment_losses
+from invdiff.settings.recipes import Recipe
 
 DEFAULT_COUNT = 4
 LEVELS_AVERAGED = 4
@@ -55,11 +56,9 @@ def released_losses(denoiser: Denoiser, clean: Tensor, conditions: Tensor) -> Te
     return denoiser.loss(denoiser.predict(noisy, level, conditions), clean, conditions)
 
 
-def soft_factor(denoiser: Denoiser, data: Dataset, recipe: str, count: int | None, dispersion: float) -> Factor:
-    measure, objective = {
-        "paper": (mean_losses, paper_objective),
-        "released": (released_losses, released_objective),
-    }[recipe]
+def soft_factor(denoiser: Denoiser, data: Dataset, recipe: Recipe, count: int | None, dispersion: float) -> Factor:
+    measure = released_losses if recipe.groups_by_clean_loss else mean_losses
+    objective = released_objective if recipe.disperses_entries else paper_objective
     losses = in_batches(lambda *batch: measure(denoiser, *batch), denoiser.device, data.samples, data.conditions)
     count = count or DEFAULT_COUNT
     membership = maximise(lambda weights: objective(losses, weights, dispersion), len(data), count)

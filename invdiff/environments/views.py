@@ -7,13 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from invdiff.batches import INFERENCE_BATCH, in_batches, shared_out
-from invdiff.classifier import train_shortcut_classifier
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
+from invdiff.engine.batches import INFERENCE_BATCH, in_batches, shared_out
+from invdiff.engine.storage import take
 from invdiff.environments.unnamed import folds_of
-from invdiff.objective import denoising_losses
-from invdiff.storage import take
+from invdiff.method.classifier import train_shortcut_classifier
+from invdiff.method.objective import denoising_losses
 
 LARGEST_BANK = 16
 # More rows show nothing new.

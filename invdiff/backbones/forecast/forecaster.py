@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from invdiff.denoiser import Denoiser, Guide
-from invdiff.guidance import Guidance
-from invdiff.sampling import denoise
+from invdiff.method.guidance import Guidance
+from invdiff.method.sampling import denoise
 
 LOSS_KNEE = 0.1
 # It yields the embedding [B, paths or 1, E] of each block in turn, and is sent the block that was drawn.

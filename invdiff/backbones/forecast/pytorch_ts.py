@@ -18,7 +18,7 @@ from invdiff.backbones.forecast.epsilon_theta import EpsilonTheta
 from invdiff.backbones.forecast.forecaster import Encoder, Forecaster, Rollout, Windows
 from invdiff.denoiser import Guide
 from invdiff.errors import InvdiffError
-from invdiff.settings import Validated
+from invdiff.settings.options import Validated
 
 # pytorch-ts takes each period from the largest value in its data. These are the ones that do not depend on it.
 PERIODS = {"minute": 60, "hour": 24, "dayofweek": 7, "weekday": 7, "day": 32, "month": 13}

@@ -16,7 +16,7 @@ from invdiff.backbones.forecast.cycles import Cycle, calendar_features
 from invdiff.backbones.forecast.forecaster import Encoder, Forecaster, Windows
 from invdiff.backbones.forecast.head import Head
 from invdiff.denoiser import Guide
-from invdiff.settings import Validated
+from invdiff.settings.options import Validated
 
 SAMPLING_TIMESTEPS = [999, 750, 520, 340, 210, 120, 60, 20]
 # In units of the history's mean deviation. A spike after a flat history would otherwise swamp training.

@@ -16,9 +16,8 @@ from invdiff.backbones.pretrained.guides import EnvironmentOffset, UNetGuide
 from invdiff.backbones.pretrained.noise import Noise
 from invdiff.backbones.pretrained.pipelines import uncompiled
 from invdiff.backbones.pretrained.prompt_finder import PromptFinder
-from invdiff.errors import InvdiffError
-from invdiff.guidance import GuideConfig
-from invdiff.run_folder import reading
+from invdiff.errors import InvdiffError, reading
+from invdiff.method.guidance import GuideConfig
 
 SIGNS_READ = 256
 FUSED = {"to_qkv": ("to_q", "to_k", "to_v"), "to_kv": ("to_k", "to_v")}

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from invdiff.backbones.pretrained.noise import Noise
 from invdiff.backbones.pretrained.texts import Texts
-from invdiff.batches import in_pieces
 from invdiff.denoiser import Guide
-from invdiff.hardware import mixed_precision
+from invdiff.engine.batches import in_pieces
+from invdiff.engine.hardware import mixed_precision
 
 WIDTH_STEP = 32
 LORA_LAYERS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2", "time_emb_proj"]

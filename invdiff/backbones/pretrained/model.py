@@ -8,18 +8,18 @@ import torch
 from diffusers import DDIMScheduler
 from torch import Tensor, nn
 
-from invdiff.backbones import pictures
-from invdiff.backbones.embedding import Embedding
 from invdiff.backbones.pretrained.guides import LoraGuide, UNetGuide, narrow_unet
 from invdiff.backbones.pretrained.noise import Noise
 from invdiff.backbones.pretrained.pipelines import uncompiled
 from invdiff.backbones.pretrained.texts import EMPTY, Texts
-from invdiff.batches import in_batches, in_pieces
-from invdiff.cache import digest
 from invdiff.denoiser import Budget, Denoiser, Network
+from invdiff.encoders.embedding import Embedding
+from invdiff.encoders.summaries import thumbnails, views_of
+from invdiff.engine.batches import in_batches, in_pieces
+from invdiff.engine.cache import digest
+from invdiff.engine.hardware import mixed_precision
+from invdiff.engine.trainer import Schedule
 from invdiff.errors import InvdiffError
-from invdiff.hardware import mixed_precision
-from invdiff.trainer import Schedule
 
 # Weights × positions: 6e7 for a toy model, 4e10 for a DDPM of CIFAR-10 and 3.5e12 for Stable Diffusion 1.4.
 LARGE = 1e9
@@ -192,7 +192,7 @@ class Pretrained(Denoiser):
         )
 
     def _views(self, images: Tensor) -> dict[str, Tensor]:
-        views = pictures.views_of(pictures.thumbnails(images))
+        views = views_of(thumbnails(images))
         return views | ({"embedding": self.embedding(images)} if self.embedding else {})
 
     def describe(self, images: Tensor) -> Tensor:

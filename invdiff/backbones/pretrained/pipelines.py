@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from invdiff.encoders.hub import fetching
 from invdiff.errors import InvdiffError
-from invdiff.hub import fetching
 
 NAMED_MODELS = {"sd14": "CompVis/stable-diffusion-v1-4"}
 PIPELINES = ("StableDiffusionPipeline", "StableDiffusionXLPipeline", "DDPMPipeline", "DDIMPipeline")

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from invdiff.batches import in_batches
-from invdiff.cache import Record, cached, digest
+from invdiff.engine.batches import in_batches
+from invdiff.engine.cache import Record, cached, digest
 
 BATCH = 16
 EMPTY = 0

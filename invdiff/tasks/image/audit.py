@@ -8,26 +8,26 @@ from pathlib import Path
 
 import torch
 
+from invdiff.data.examples import SAMPLES_PER_PROMPT, SAMPLES_PER_VALUE, Examples, are_classes, label_columns
+from invdiff.encoders.words.captions import grouped
+from invdiff.encoders.words.vocabulary import Vocabulary
+from invdiff.engine.hardware import seed_for, seeded
 from invdiff.environments import Clues, group
 from invdiff.errors import InvdiffError
-from invdiff.hardware import seed_for, seeded
-from invdiff.report import write_report
-from invdiff.run_folder import write_manifest
+from invdiff.findings.account import account_of, other_labels
+from invdiff.findings.sentences import sentences
+from invdiff.prompted.aim import Aim
+from invdiff.prompted.environment_file import write_environments
+from invdiff.readers.images.listing import Listing, NoPrompts
+from invdiff.readers.metadata import CAPTION_COLUMNS
+from invdiff.runs.folder import write_manifest
+from invdiff.runs.report import write_report
+from invdiff.runs.workspace import Workspace
+from invdiff.settings.images import AuditSettings
 from invdiff.tasks.image.audit_run import AuditManifest, AuditRun
-from invdiff.tasks.image.image_set import label_columns, list_data
-from invdiff.tasks.image.listing import Listing, NoPrompts
+from invdiff.tasks.image.grids import file_tile
+from invdiff.tasks.image.image_set import list_data
 from invdiff.tasks.image.looking import blank_notes, colour_guess, look_at, read_clues, vocabulary_for, without_blanks
-from invdiff.tasks.image.pixels import file_tile
-from invdiff.tasks.image.settings import AuditSettings
-from invdiff.tasks.image.words.captions import grouped
-from invdiff.tasks.image.words.vocabulary import Vocabulary
-from invdiff.tasks.prompted.account import account_of, other_labels
-from invdiff.tasks.prompted.aim import Aim
-from invdiff.tasks.prompted.environment_file import write_environments
-from invdiff.tasks.prompted.examples import SAMPLES_PER_PROMPT, SAMPLES_PER_VALUE, Examples, are_classes
-from invdiff.tasks.prompted.metadata import CAPTION_COLUMNS
-from invdiff.tasks.prompted.sentences import sentences
-from invdiff.workspace import staged
 
 FEWEST_PICTURES = 2 * SAMPLES_PER_PROMPT
 UNCAPTIONED = "(all pictures)"
@@ -38,9 +38,9 @@ log = logging.getLogger(__name__)
 def list_pictures(settings: AuditSettings) -> Listing:
     """Pictures that have no prompts at all count as one prompt's."""
     try:
-        return list_data(Path(settings.data), settings)
+        return list_data(Path(str(settings.data)), settings)
     except NoPrompts:
-        listing = list_data(Path(settings.data), settings, captioned=False)
+        listing = list_data(Path(str(settings.data)), settings, captioned=False)
         return replace(listing, table=listing.table.assign(text=UNCAPTIONED))
 
 
@@ -65,8 +65,8 @@ def examples_of(
     return Examples.of(torch.empty(len(captions), 0), prompts, columns, listing.file_names)
 
 
-def audit_pictures(settings: AuditSettings, folder: Path, overwrite: bool) -> AuditRun:
-    listing = list_pictures(settings)
+def audit_pictures(settings: AuditSettings, workspace: Workspace) -> AuditRun:
+    folder, listing = workspace.folder, list_pictures(settings)
     # What the user asks for is checked before any picture is read. --keep has to wait for the prompts.
     early = Aim.of(settings.model_copy(update={"keep": []}), examples_of(listing, settings, grouping=False))
     vocabulary = vocabulary_for(settings, listing.paths, early)
@@ -110,7 +110,7 @@ def audit_pictures(settings: AuditSettings, folder: Path, overwrite: bool) -> Au
         left_out=blanks,
     )
     run = AuditRun(folder, manifest)
-    with staged(folder, replace=overwrite, new_run=True) as scratch:
+    with workspace.staged(replace=settings.overwrite, new_run=True) as scratch:
         write_environments(scratch / "environments.csv", examples, found, aim.wanted, aim.kept)
         (scratch / "metrics.json").write_text(json.dumps(run.evaluation, indent=2) + "\n", encoding="utf-8")
         sections = run.sections(lambda row: file_tile(sight.paths[row]))

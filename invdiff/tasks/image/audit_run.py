@@ -2,48 +2,47 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NoReturn
+from typing import Any, Literal
 
+from invdiff.data.shares import share_interval, table_bias
 from invdiff.environments import Verdict
 from invdiff.errors import InvdiffError
-from invdiff.metrics import share_interval, table_bias
-from invdiff.report import Section
-from invdiff.settings import Validated
-from invdiff.tasks.image.settings import AuditSettings
-from invdiff.tasks.prompted.account import Account, Reported
-from invdiff.tasks.prompted.commands import advice, fix_command, needs_fixing
-from invdiff.tasks.prompted.finding_sections import finding_sections, heading, share_rows
-from invdiff.tasks.prompted.run import read_record
-from invdiff.tasks.prompted.sentences import bias_and_floor, leading
+from invdiff.findings.account import Account, Reported
+from invdiff.findings.commands import advice, fix_command, needs_fixing
+from invdiff.findings.sections import finding_sections, heading, share_rows
+from invdiff.findings.sentences import bias_and_floor, leading
+from invdiff.runs.report import Section
+from invdiff.runs.run import Run, RunRecord, read_record
+from invdiff.settings.images import AuditSettings
 
 
-class AuditManifest(Validated):
+class AuditManifest(RunRecord):
     task: Literal["audit"] = "audit"
     settings: AuditSettings
     prompts: list[str]
     backbone: str
     """One that could be fitted to these pictures."""
     headline: list[str]
-    findings: list[str]
     account: Account
     left_out: int
 
 
-class AuditRun:
-    has_guide = False
-    pictures: ClassVar[dict[str, Path]] = {}
-
-    def __init__(self, path: Path, manifest: AuditManifest) -> None:
-        self.path, self.manifest = path, manifest
-        self.prompts, self.findings = manifest.prompts, manifest.findings
-        self.verdict: Verdict = manifest.account.verdict
-        self.shortcut_found = self.verdict == "found"
+class AuditRun(Run[AuditManifest]):
+    REFUSAL = "is an audit of pictures, and holds no model. Run invdiff fit on them first."
 
     @classmethod
     def load(cls, folder: Path, backbone: object = None) -> "AuditRun":
         if backbone is not None:
             raise InvdiffError(f"{folder} is an audit of pictures, and takes no backbone.")
         return cls(folder, read_record(folder, AuditManifest))
+
+    @property
+    def prompts(self) -> list[str]:
+        return self.manifest.prompts
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.manifest.account.verdict
 
     def headline(self) -> list[str]:
         return self.manifest.headline
@@ -95,11 +94,6 @@ class AuditRun:
         """For the first finding: what to know, and the command."""
         found = leading(self.manifest.account, len(self.prompts)) if self.shortcut_found else []
         return [advice(found[0]), self._fix(found[0], private=False)] if found else []
-
-    def sample(self, *_: Any, **__: Any) -> NoReturn:
-        raise InvdiffError(f"{self.path} is an audit of pictures, and holds no model. Run invdiff fit on them first.")
-
-    evaluate = augment = export = sample
 
     def sections(self, picture: Callable[[int], bytes]) -> list[Section]:
         return finding_sections(self.manifest.account, self.prompts, self._fix, picture)

@@ -1,15 +1,18 @@
 """Pictures of samples in labelled rows."""
 
 from collections.abc import Callable, Mapping, Sequence
+from io import BytesIO
+from pathlib import Path
 
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
 from invdiff.data import Dataset
+from invdiff.data.pixels import to_pictures
 from invdiff.environments import Factor
-from invdiff.sampling import Sampler
-from invdiff.tasks.image.pixels import to_pictures
+from invdiff.method.sampling import Sampler
+from invdiff.readers.images.files import DEFAULT_SIDES, read_picture
 
 TILE, PHOTO_TILE = 48, 96
 GAP = 2
@@ -20,6 +23,7 @@ SHOWN_PROMPTS = 12
 SAMPLES_SHOWN = 10
 EXAMPLES_SHOWN = 20
 Decoder = Callable[[Tensor], Tensor]
+REPORT_TILE = 208
 
 
 def draw_grid(labels: Sequence[str], panels: Mapping[str, Sequence[Tensor]]) -> Image.Image:
@@ -72,3 +76,14 @@ def environment_grid(data: Dataset, factors: Sequence[Factor], decode: Decoder) 
     if not factors:
         labels, rows = ["all"], [data.samples[:: max(1, len(data) // EXAMPLES_SHOWN)][:EXAMPLES_SHOWN]]
     return draw_grid(labels, {"Training images": [decode(row) for row in rows]})
+
+
+def as_tile(picture: Image.Image) -> bytes:
+    """A JPEG for the report, of the whole picture."""
+    resampling = Image.Resampling.NEAREST if max(picture.size) <= DEFAULT_SIDES[1] else Image.Resampling.LANCZOS
+    ImageOps.pad(picture, (REPORT_TILE, REPORT_TILE), resampling, "white").save(file := BytesIO(), "JPEG", quality=80)
+    return file.getvalue()
+
+
+def file_tile(path: Path) -> bytes:
+    return as_tile(read_picture(path, REPORT_TILE))

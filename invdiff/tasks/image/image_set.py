@@ -8,16 +8,17 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from invdiff.data.examples import Examples, check_prompts, label_columns
+from invdiff.data.pixels import is_blank, read_images
+from invdiff.engine.hardware import seeded
+from invdiff.engine.storage import take
 from invdiff.errors import InvdiffError
-from invdiff.hardware import seeded
-from invdiff.storage import take
-from invdiff.tasks.image.layouts import list_images
-from invdiff.tasks.image.listing import Listing
+from invdiff.readers.images.files import usual_side
+from invdiff.readers.images.layouts import list_images
+from invdiff.readers.images.listing import Listing
+from invdiff.readers.images.presets import subset
+from invdiff.settings.images import ImageSettings, PictureSettings
 from invdiff.tasks.image.looking import without_blanks
-from invdiff.tasks.image.pixels import is_blank, read_images, usual_side
-from invdiff.tasks.image.presets import subset
-from invdiff.tasks.image.settings import ImageSettings, PictureSettings
-from invdiff.tasks.prompted.examples import Examples, check_prompts, column_factor
 
 DEMO_SIDE = 16
 DEMO_ALIGNED_SHARE = 0.95
@@ -43,14 +44,6 @@ def demo_digits(seed: int, side: int) -> Examples:
 def list_data(folder: Path, settings: PictureSettings, captioned: bool = True) -> Listing:
     listing = list_images(folder, captioned=captioned)
     return subset(listing, settings.preset) if settings.preset else listing
-
-
-def label_columns(listing: Listing, names: Iterable[str]) -> dict[str, list[str]]:
-    """Checked now, before any image is read."""
-    columns = {name: listing.labels(name) for name in names}
-    for name, values in columns.items():
-        column_factor(name, values)
-    return columns
 
 
 def read_image_set(settings: ImageSettings, columns: Iterable[str], drop_blanks: bool = True) -> Examples:

@@ -10,22 +10,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from invdiff.backbones.pictures import THUMBNAIL, views_of
-from invdiff.cache import cached_rows, digest
+from invdiff.data.examples import Examples
+from invdiff.data.pixels import image_batches, is_blank
+from invdiff.encoders.summaries import THUMBNAIL, views_of
+from invdiff.encoders.words.catalogue import Catalogue
+from invdiff.encoders.words.encoder import Encoder
+from invdiff.encoders.words.vocabulary import Vocabulary, nearest_words
+from invdiff.engine.cache import cached_rows, digest
+from invdiff.engine.processes import on_first
+from invdiff.engine.progress import track
 from invdiff.environments import Attribute, Clues
 from invdiff.environments.grouper import ENCODER_VIEW
 from invdiff.errors import InvdiffError, some_of
-from invdiff.processes import on_first
-from invdiff.progress import track
-from invdiff.tasks.image.listing import Listing
-from invdiff.tasks.image.pixels import image_batches, is_blank, usual_side
-from invdiff.tasks.image.settings import LARGEST_SIDE, LARGEST_TINY, PictureSettings
-from invdiff.tasks.image.words.catalogue import Catalogue
-from invdiff.tasks.image.words.encoder import Encoder
-from invdiff.tasks.image.words.vocabulary import Vocabulary, nearest_words
-from invdiff.tasks.prompted.aim import Aim
-from invdiff.tasks.prompted.examples import Examples
-from invdiff.tasks.prompted.sentences import short_names
+from invdiff.findings.sentences import short_names
+from invdiff.prompted.aim import Aim
+from invdiff.readers.images.files import usual_side
+from invdiff.readers.images.listing import Listing
+from invdiff.settings.images import LARGEST_SIDE, LARGEST_TINY, PictureSettings
 
 # Change it with any view, so that the cache does not answer with the old one.
 VIEWS_VERSION = 1

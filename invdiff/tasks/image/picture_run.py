@@ -1,24 +1,33 @@
 """What a run of any image model can do."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
+import torch
 from PIL import Image
 from torch import Tensor
 
-from invdiff.evaluation import Evaluation
-from invdiff.run_folder import BASE_SAMPLES, StrPath
-from invdiff.sampling import Sampler
-from invdiff.tasks.image.grids import environment_grid, sample_grid
-from invdiff.tasks.image.judges.settings import Judging
-from invdiff.tasks.image.pixels import SavedPictures, as_tile, file_tile, to_pictures, write_image_folder
-from invdiff.tasks.image.settings import ImageSettings
-from invdiff.tasks.prompted.examples import Examples
-from invdiff.tasks.prompted.run import Manifest, PromptedRun, SampleRequest
+from invdiff.data.environments import labels_of
+from invdiff.data.examples import Examples
+from invdiff.data.pixels import image_batches, is_blank, to_pictures
+from invdiff.engine.journal import Journal
+from invdiff.evaluation.figures import Evaluation
+from invdiff.evaluation.judges.judge import IMAGES_AT_ONCE, Subject
+from invdiff.evaluation.judges.real_images import even_rows
+from invdiff.method.sampling import Sampler
+from invdiff.prompted.run import Manifest, PromptedRun
+from invdiff.runs.folder import BASE_SAMPLES
+from invdiff.runs.image_folder import Augmentation, SavedPictures, write_captioned, write_image_folder
+from invdiff.settings.images import ImageSettings
+from invdiff.settings.judging import Judging
+from invdiff.settings.options import takes
+from invdiff.settings.requests import AugmentRequest, EvaluateRequest, SampleRequest, check_sample_count
+from invdiff.tasks.image.grids import as_tile, environment_grid, file_tile, sample_grid
 
 if TYPE_CHECKING:
-    from invdiff.tasks.image.augmentation import Augmentation
+    from invdiff.evaluation.judges.jury import Jury
 
 
 class PictureManifest(Manifest):
@@ -26,10 +35,10 @@ class PictureManifest(Manifest):
     side: int
 
 
-Record = TypeVar("Record", bound=PictureManifest)
+Recorded = TypeVar("Recorded", bound=PictureManifest)
 
 
-class PictureRun(PromptedRun[Record]):
+class PictureRun(PromptedRun[Recorded]):
     PICTURES: ClassVar[dict[str, str]] = {"Samples": "samples.png", "Environments": "environments.png"}
 
     def decode(self, samples: Tensor) -> Tensor:
@@ -40,59 +49,82 @@ class PictureRun(PromptedRun[Record]):
         """Generated samples as their user may see them."""
         return self.decode(samples)
 
-    def draw_pictures(self, folder: Path, examples: Examples) -> None:
-        grid = sample_grid(self.sampler, self.prompts, self.manifest.settings.seed, self.shown)
+    def draw_pictures(self, folder: Path, examples: Examples, journal: Journal) -> None:
+        grid = sample_grid(
+            replace(self.sampler, journal=journal), self.prompts, self.manifest.settings.seed, self.shown
+        )
         grid.save(folder / self.PICTURES["Samples"])
         environment_grid(examples.data, self.factors, self.decode).save(folder / self.PICTURES["Environments"])
 
-    def _pictures_of(self, examples: Examples) -> Callable[[int], bytes]:
+    @property
+    def picture_folder(self) -> Path | None:
+        """Where the pictures that the run was fitted on are. The demo's have no files."""
         settings = self.manifest.settings
-        if not (settings.data or settings.prompts):
+        return Path(settings.data or self.path / BASE_SAMPLES) if settings.data or settings.prompts else None
+
+    def _pictures_of(self, examples: Examples) -> Callable[[int], bytes]:
+        if (folder := self.picture_folder) is None:
             return lambda row: as_tile(to_pictures(examples.data.samples[row, None])[0])
-        return lambda row: file_tile(Path(settings.data or self.path / BASE_SAMPLES, examples.names[row]))
+        return lambda row: file_tile(folder / examples.names[row])
 
     def _generate(self, sampler: Sampler, request: SampleRequest) -> Iterator[Image.Image]:
         for batch in sampler.batches(sampler.each_prompt(request.num), request.seed):
             yield from to_pictures(self.shown(batch))
 
-    def sample(
-        self,
-        prompts: str | Sequence[str] | None = None,
-        num: int = 1,
-        *,
-        out: StrPath | None = None,
-        delta: float | None = None,
-        guidance_scale: float | None = None,
-        seed: int = 0,
-    ) -> Sequence[Image.Image]:
+    def real_batches(self, examples: Examples, measured: Tensor) -> Iterable[Tensor]:
+        """An even draw of the run's own pictures, under the prompts whose numbers `measured` holds."""
+        settings, data = self.manifest.settings, examples.data
+        factors = [examples.factor(name) for name in settings.attributes] or self.factors
+        rows = torch.isin(data.prompts, measured).nonzero()[:, 0]
+        rows = rows[even_rows(data.prompts[rows], labels_of(factors, len(data))[rows])]
+        if self.picture_folder is None:
+            return (data.samples[part] for part in rows.split(IMAGES_AT_ONCE))
+        # From the files, since latents would pass the VAE's faults on to the real images.
+        paths = [self.picture_folder / examples.names[row] for row in rows]
+        return image_batches(paths, self.manifest.side, "Judging real images")
+
+    def jury(self, judging: Judging, num: int | None = None) -> "Jury":
+        from invdiff.evaluation.judges.jury import Jury  # Sampling does without its imports.
+
+        manifest = self.manifest
+        subject = Subject(self.prompts, manifest.side, manifest.settings.preset, self.decode, self.real_batches)
+        return Jury(subject, judging, num)
+
+    @takes(SampleRequest)
+    def sample(self, request: SampleRequest) -> Sequence[Image.Image]:
         """`num` images for each prompt in turn. With `out`, they are also saved as an image folder."""
-        request = SampleRequest.parse({"num": num, "seed": seed, "delta": delta, "guidance_scale": guidance_scale})
-        sampler, texts = self._prepare(prompts, request)
-        if out is None:
+        sampler, texts = self._prepare(request)
+        if request.out is None:
             return list(self._generate(sampler, request))
-        with self.writing(out, "sample", texts, request) as scratch:
+        with self.writing(request.out, "sample", request) as (scratch, journal):
             captions = [text for text in texts for _ in range(request.num)]
-            write_image_folder(scratch, self._generate(sampler, request), captions)
-        return SavedPictures.of(Path(out).expanduser(), len(captions), self.manifest.side)
+            write_image_folder(scratch, self._generate(replace(sampler, journal=journal), request), captions)
+        return SavedPictures.of(request.out.expanduser(), len(captions), self.manifest.side)
 
-    def evaluate(
-        self,
-        *,
-        num: int | None = None,
-        attributes: str | Sequence[str] = (),
-        data: StrPath | None = None,
-        **judging: Any,
-    ) -> Evaluation:
-        """Measure again with `num` samples a prompt. The run remembers `attributes` and `data`.
+    @takes(EvaluateRequest)
+    def evaluate(self, request: EvaluateRequest) -> Evaluation:
+        """Measure again with `num` samples a prompt. The run remembers `attributes` and `data`."""
+        return self._evaluate(request, request.data, self.jury(request, request.num))
 
-        `judging` adds pretrained judges, such as `fid="inception"`: the options are the fields of `Judging`.
-        """
-        from invdiff.tasks.image.judges.panel import Panel
+    def _captioned(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Iterator[tuple[Image.Image, str]]:
+        screened = getattr(self.sampler.base, "has_safety_checker", False)
+        for samples, prompts in batches:
+            images = self.shown(samples)
+            kept = ~(is_blank(images) & screened)
+            yield from zip(to_pictures(images[kept]), (self.prompts[one] for one in prompts[kept]), strict=True)
 
-        return self._evaluate(num, attributes, data, Panel(self, Judging.parse(judging), num))
-
-    def augment(self, num: int, *, out: StrPath, **options: Any) -> "Augmentation":
+    @takes(AugmentRequest)
+    def augment(self, request: AugmentRequest) -> Augmentation:
         """Write `num` labelled images in all, which fill the rare environments, as an image folder."""
-        from invdiff.tasks.image.augmentation import augment
+        from invdiff.augment.choice import check_method, choose
+        from invdiff.augment.survey import Survey
 
-        return augment(self, num, out, **options)
+        check_sample_count(request.num)
+        check_method(self, request)
+        command = ("augment", request, sorted(request.model_fields_set - {"data"}))
+        with self.writing(request.out, *command, data=request.data) as (scratch, journal):
+            data = self.examples(data=request.data).data
+            journal.depend_on(data.samples, data.prompts, *(factor.membership for factor in self.factors))
+            method, batches = choose(Survey(self, data, request.seed, journal), request)
+            count = write_captioned(scratch, self._captioned(batches))
+        return Augmentation(request.out.expanduser(), method, count)

@@ -6,18 +6,17 @@ from typing import Literal
 import torch
 from pydantic import Field
 
-from invdiff.backbones import mini
-from invdiff.backbones.embedding import Embedding
+from invdiff.backbones import mini, plugins
 from invdiff.backbones.photo_mini import PhotoMini
+from invdiff.data.examples import Examples
 from invdiff.denoiser import Denoiser
-from invdiff.hardware import best_device, seeded
+from invdiff.encoders.embedding import Embedding
+from invdiff.engine.hardware import best_device, seeded
+from invdiff.runs.run import read_record
+from invdiff.runs.weights import load_base
+from invdiff.settings.images import LARGEST_SIDE, ImageSettings
 from invdiff.tasks.image.image_set import read_image_set
 from invdiff.tasks.image.picture_run import PictureManifest, PictureRun
-from invdiff.tasks.image.settings import LARGEST_SIDE, ImageSettings
-from invdiff.tasks.prompted import plugins
-from invdiff.tasks.prompted.examples import Examples
-from invdiff.tasks.prompted.run import read_record
-from invdiff.weights import load_base
 
 
 class ImageManifest(PictureManifest):

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
+from invdiff.data.examples import SAMPLES_PER_VALUE
 from invdiff.environments import Environments, Factor
 from invdiff.errors import some_of
-from invdiff.tasks.prompted.examples import SAMPLES_PER_VALUE
 
 MOST_NAMED = 3
 LEAST_VARIANCE_EXPLAINED = 0.1

@@ -9,12 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from invdiff.cache import digest
+from invdiff.data.examples import SAMPLES_PER_VALUE, Examples, check_prompts
+from invdiff.engine.cache import digest
 from invdiff.errors import InvdiffError, some_of
-from invdiff.tasks.prompted.examples import SAMPLES_PER_VALUE, Examples, check_prompts, tidy
-from invdiff.tasks.prompted.metadata import CAPTION_COLUMNS, NoSuchColumn, as_texts, read_metadata
-from invdiff.tasks.table.settings import TableSettings
-from invdiff.tasks.timeseries.numerals import holds_numbers, read_numbers
+from invdiff.readers.metadata import CAPTION_COLUMNS, NoSuchColumn, as_texts, read_metadata
+from invdiff.readers.numerals import holds_numbers, read_numbers
+from invdiff.readers.text import tidy
+from invdiff.settings.tables import TableSettings
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A run of a plug-in model of table rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -8,19 +9,22 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from invdiff.backbones import plugins
+from invdiff.data.examples import Examples
+from invdiff.engine.journal import NO_JOURNAL, Journal
 from invdiff.errors import InvdiffError
-from invdiff.evaluation import Evaluation
-from invdiff.report import Section, as_cell
-from invdiff.run_folder import StrPath
-from invdiff.settings import Validated
-from invdiff.tasks.prompted import plugins
-from invdiff.tasks.prompted.examples import Examples
-from invdiff.tasks.prompted.run import Manifest, PromptedRun, SampleRequest, read_record
+from invdiff.evaluation.figures import Evaluation
+from invdiff.prompted.run import Manifest, PromptedRun
+from invdiff.readers.text import as_cell
+from invdiff.runs.report import Section
+from invdiff.runs.run import read_record
+from invdiff.runs.weights import load_base
+from invdiff.settings.options import Validated, takes
+from invdiff.settings.requests import EvaluateRequest, SampleRequest
+from invdiff.settings.tables import TableSettings
 from invdiff.tasks.table.charts import draw_distributions
 from invdiff.tasks.table.portraits import mean_rows
 from invdiff.tasks.table.rows import Rows
-from invdiff.tasks.table.settings import TableSettings
-from invdiff.weights import load_base
 
 SAMPLES_CHARTED = 300
 PROMPTS_CHARTED = 6
@@ -82,7 +86,7 @@ class TableRun(PromptedRun[TableManifest]):
             for factor in self.factors
         ]
 
-    def draw_pictures(self, folder: Path, examples: Examples) -> None:
+    def draw_pictures(self, folder: Path, examples: Examples, journal: Journal) -> None:
         prompts, seed = self.prompts[:PROMPTS_CHARTED], self.manifest.settings.seed
         tables = {"Data": self.training_rows(examples)}
         tables["Before"] = self.sample(prompts, SAMPLES_CHARTED, delta=0, seed=seed)
@@ -90,40 +94,29 @@ class TableRun(PromptedRun[TableManifest]):
             tables["After"] = self.sample(prompts, SAMPLES_CHARTED, seed=seed)
         draw_distributions(tables, prompts).savefig(folder / self.PICTURES["Samples"])
 
-    def sample(
-        self,
-        prompts: str | Sequence[str] | None = None,
-        num: int = 1,
-        *,
-        out: StrPath | None = None,
-        delta: float | None = None,
-        guidance_scale: float | None = None,
-        seed: int = 0,
-    ) -> pd.DataFrame:
+    @takes(SampleRequest)
+    def sample(self, request: SampleRequest) -> pd.DataFrame:
         """`num` rows for each prompt in turn. With `out`, they are also saved there as samples.csv."""
-        request = SampleRequest.parse({"num": num, "seed": seed, "delta": delta, "guidance_scale": guidance_scale})
-        sampler, texts = self._prepare(prompts, request)
+        sampler, texts = self._prepare(request)
         numbers, columns = sampler.each_prompt(request.num), self.manifest.columns
 
-        def generate() -> pd.DataFrame:
-            return columns.decode(sampler.sample(numbers, request.seed), [texts[one] for one in numbers.tolist()])
+        def generate(journal: Journal) -> pd.DataFrame:
+            samples = replace(sampler, journal=journal).sample(numbers, request.seed)
+            return columns.decode(samples, [texts[one] for one in numbers.tolist()])
 
-        if out is None:
-            return generate()
-        with self.writing(out, "sample", texts, request) as scratch:
-            table = generate()
+        if request.out is None:
+            return generate(NO_JOURNAL)
+        with self.writing(request.out, "sample", request) as (scratch, journal):
+            table = generate(journal)
             cells = table.assign(**{columns.prompt: table[columns.prompt].map(as_cell)})
             cells.rename(columns=as_cell).to_csv(scratch / "samples.csv", index=False)
         return table
 
-    def evaluate(
-        self,
-        *,
-        num: int | None = None,
-        attributes: str | Sequence[str] = (),
-        data: StrPath | pd.DataFrame | None = None,
-    ) -> Evaluation:
+    @takes(EvaluateRequest)
+    def evaluate(self, request: EvaluateRequest) -> Evaluation:
         """Measure again with `num` samples a prompt. The run remembers `attributes` and a path in `data`."""
+        request.refuse_judges()
+        data = request.data
         if data is not None:
             self.frame, data = (data, None) if isinstance(data, pd.DataFrame) else (None, data)
-        return self._evaluate(num, attributes, data)
+        return self._evaluate(request, data)

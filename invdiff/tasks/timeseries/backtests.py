@@ -1,17 +1,18 @@
 """Scoring forecasts: first step by step, then by domain."""
 
+import json
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-from invdiff.errors import InvdiffError
+from invdiff.errors import InvdiffError, reading
+from invdiff.evaluation.forecasts import INTERVAL, covered, crps
 from invdiff.tasks.timeseries.domains import Domains
 from invdiff.tasks.timeseries.model import Model
-from invdiff.tasks.timeseries.scores import INTERVAL, covered, crps
 from invdiff.tasks.timeseries.windows import Cutter, count_between
 
-DEFAULT_PATHS = 100
 SAMPLES_AT_ONCE = 4_000_000
 FEWEST_ORIGINS = 26
 TITLES = {"crps": "CRPS", "crps_sum": "CRPS-sum", "coverage": f"{INTERVAL:.0%} interval covers"}
@@ -108,3 +109,15 @@ def summary_rows(evaluation: xr.Dataset, held_out: str | None) -> list[list[str]
         form = ".1%" if key == "coverage" else ".4f"
         rows += [[f"{title}, {part}", *(f"{one:{form}}" for one in values.values)] for part, values in parts.items()]
     return rows
+
+
+def write_metrics(path: Path, scores: xr.Dataset) -> None:
+    # JSON has no NaN, so it becomes null.
+    contents = json.loads(json.dumps(scores.to_dict()), parse_constant=lambda _: None)
+    path.write_text(json.dumps(contents, indent=1) + "\n", encoding="utf-8")
+
+
+def read_metrics(path: Path, advice: str = "") -> xr.Dataset:
+    with reading(path, advice):
+        scores = xr.Dataset.from_dict(json.loads(path.read_bytes()))
+        return scores.map(lambda one: one.astype(float) if one.dtype == object else one, keep_attrs=True)

@@ -10,9 +10,9 @@ import xarray as xr
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from invdiff.readers.series.panel import Panel
 from invdiff.tasks.timeseries.domains import Domains
 from invdiff.tasks.timeseries.model import Model
-from invdiff.tasks.timeseries.panel import Panel
 from invdiff.tasks.timeseries.windows import Cutter
 
 COLOURS = {"base": "#6b6b6b", "guided": "#1f6fc2", "control": "#d98a1f"}

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from invdiff.errors import InvdiffError, some_of
-from invdiff.settings import MOST_ENVIRONMENTS
+from invdiff.readers.series.panel import Panel
+from invdiff.settings.method import MOST_ENVIRONMENTS
+from invdiff.settings.series import NAMED_DATA, SeriesSettings
 from invdiff.tasks.timeseries.inputs import is_holiday
-from invdiff.tasks.timeseries.panel import Panel
-from invdiff.tasks.timeseries.settings import NAMED_DATA, SeriesSettings
 
 WOODS_NAMES = ["Holidays", *calendar.month_name[1:]]
 

@@ -10,10 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from invdiff.errors import InvdiffError, some_of
-from invdiff.report import as_cell
+from invdiff.readers.series.panel import Panel
+from invdiff.readers.text import as_cell
 from invdiff.tasks.timeseries.inputs import USUAL_SEASONS, Inputs
 from invdiff.tasks.timeseries.model import Model
-from invdiff.tasks.timeseries.panel import Panel
 from invdiff.tasks.timeseries.windows import Cutter, count_between
 
 QUANTILES = (0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975)
@@ -70,7 +70,7 @@ def check_origins(cutter: Cutter, origins: np.ndarray) -> None:
             where = f"the {cutter.model.horizon} steps from" if covariate.known else "the history before"
             raise InvdiffError(
                 f"The covariate '{covariate.name}' needs values for {where} {panel.stamps(origins[column])} "
-                f"in '{panel.names[series]}'. Rows of the future may leave the target empty."
+                f"in '{panel.names[series]}'. TextTable of the future may leave the target empty."
             )
 
 

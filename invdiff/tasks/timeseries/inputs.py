@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from invdiff.errors import InvdiffError
-from invdiff.settings import Validated
-from invdiff.tasks.timeseries.panel import Panel
+from invdiff.readers.series.panel import Panel
+from invdiff.settings.options import Validated
 
 # Days after a step: tomorrow, today, yesterday and a week ago. A holiday in the lags misleads as much as one ahead.
 HOLIDAY_DAYS = (1, 0, -1, -7)

@@ -6,13 +6,17 @@ import numpy as np
 import torch
 
 from invdiff.backbones.forecast.forecaster import Forecaster
+from invdiff.backbones.forecast.horizon import Horizon
+from invdiff.backbones.forecast.seasonal import SeasonalForecaster
+from invdiff.backbones.forecast.timegrad import TimeGrad
+from invdiff.engine.hardware import seeded
+from invdiff.engine.progress import track
 from invdiff.errors import InvdiffError
-from invdiff.guidance import Guidance
-from invdiff.hardware import seeded
-from invdiff.progress import track
+from invdiff.method.guidance import Guidance
 from invdiff.tasks.timeseries.windows import Cutter
 
 PATHS_AT_ONCE = 6000
+FORECASTERS: dict[str, type[SeasonalForecaster]] = {"timegrad": TimeGrad, "horizon": Horizon}
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from gluonts.time_feature import get_lags_for_frequency, get_seasonality
 from invdiff.backbones.forecast.cycles import calendar_features, cycles_for
 from invdiff.backbones.forecast.seasonal import Layout
 from invdiff.errors import InvdiffError
+from invdiff.readers.series.panel import Panel
+from invdiff.readers.series.times import DAY, step_of
+from invdiff.settings.series import SeriesSettings
 from invdiff.tasks.timeseries.inputs import Inputs
-from invdiff.tasks.timeseries.panel import Panel
-from invdiff.tasks.timeseries.settings import SeriesSettings
-from invdiff.tasks.timeseries.times import DAY, step_of
 
 YEAR = pd.Timedelta(days=365)
 TEST_SHARE = 0.1

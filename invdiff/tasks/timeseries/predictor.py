@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 from gluonts.model import Predictor, SampleForecast
 
+from invdiff.readers.series.tables import from_entries
 from invdiff.tasks.timeseries.inputs import Inputs
-from invdiff.tasks.timeseries.tables import from_entries
 
 
 class RunPredictor(Predictor):
@@ -44,7 +44,7 @@ class RunPredictor(Predictor):
         order = list(table["item_id"].unique())
         numbered = [str(number) for number in range(len(self.inputs.series))]
         if order == numbered and not set(order) & set(self.inputs.series):
-            # Rows of a joint target, and entries without ids, stand for the run's series in order.
+            # TextTable of a joint target, and entries without ids, stand for the run's series in order.
             order = self.inputs.series
             table["item_id"] = table["item_id"].map(dict(zip(numbered, order, strict=True)))
         samples = self.forecast(table, start.to_timestamp(), num).isel(origin=0).sel(series=order).values

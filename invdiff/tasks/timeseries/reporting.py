@@ -8,14 +8,15 @@ import pandas as pd
 import xarray as xr
 
 from invdiff.errors import some_of
-from invdiff.evaluation import with_margin
-from invdiff.report import Section, as_cell
+from invdiff.evaluation.figures import with_margin
+from invdiff.evaluation.forecasts import INTERVAL
+from invdiff.readers.series.panel import Panel
+from invdiff.readers.series.times import OFFSET
+from invdiff.readers.text import as_cell
+from invdiff.runs.report import Section
 from invdiff.tasks.timeseries.domains import Domains
-from invdiff.tasks.timeseries.panel import Panel
-from invdiff.tasks.timeseries.scores import INTERVAL
-from invdiff.tasks.timeseries.times import OFFSET
 
-Rows = list[list[str]]
+TextTable = list[list[str]]
 SCORES_NOTE = (
     "CRPS is the error of the forecast distribution, as a share of the values' size: lower is better. ± gives a 95% "
     "interval for the luck of the test period, where it holds enough forecasts; another training seed may differ "
@@ -86,7 +87,7 @@ def headline(scores: xr.Dataset, held_out: str | None, imported: bool = False) -
     return [*opening, " ".join(sentences), f"{outcome} {covers}"]
 
 
-def domain_rows(scores: xr.Dataset) -> Rows:
+def domain_rows(scores: xr.Dataset) -> TextTable:
     columns = {str(model).capitalize(): ("crps", str(model)) for model in scores["model"].values}
     columns |= {"Change": ("change", "guided")} if "Guided" in columns else {}
     rows = [
@@ -111,7 +112,7 @@ def training_windows(path: Path, panel: Panel, names: list[str]) -> pd.DataFrame
         cell: name
         for cell in table["environment"].unique()
         for name in sorted(names, key=len)
-        if f"{cell}/".startswith((f"{name}/", f"'{name}/"))
+        if f"{cell}/".startswith((f"{name}/", as_cell(f"{name}/")))
     }
     columns = {"series": series, "origin": steps, "environment": environments}
     windows = pd.DataFrame({name: table[name].map(meanings) for name, meanings in columns.items()})
@@ -119,7 +120,7 @@ def training_windows(path: Path, panel: Panel, names: list[str]) -> pd.DataFrame
 
 
 def environment_sections(
-    folder: Path, tables: Mapping[str, Rows], panel: Panel, domains: Domains, held_out: int | None, horizon: int
+    folder: Path, tables: Mapping[str, TextTable], panel: Panel, domains: Domains, held_out: int | None, horizon: int
 ) -> list[Section]:
     """`tables` has one table for each factor, with a row for each of its environments."""
     from invdiff.tasks.timeseries.charts import draw_windows

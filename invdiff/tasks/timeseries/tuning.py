@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from invdiff.guidance import Guidance
+from invdiff.evaluation.forecasts import crps, widening
+from invdiff.method.guidance import Guidance
 from invdiff.tasks.timeseries.model import Model
-from invdiff.tasks.timeseries.scores import crps, widening
 from invdiff.tasks.timeseries.windows import Cutter
 
 PATHS = 50

@@ -8,8 +8,8 @@ import torch
 
 from invdiff.backbones.forecast.forecaster import Forecaster, Windows
 from invdiff.data import Dataset
+from invdiff.readers.series.panel import Panel
 from invdiff.tasks.timeseries.inputs import Inputs
-from invdiff.tasks.timeseries.panel import Panel
 
 ENCODED_AT_ONCE = 1024
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from invdiff.tasks.timeseries.panel import Panel
+from invdiff.readers.series.panel import Panel
 
 FEWEST_PERIODS = 3
 

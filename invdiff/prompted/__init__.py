@@ -1,0 +1,1 @@
+"""What the tasks whose samples answer prompts share: images and tables."""

@@ -1,0 +1,176 @@
+"""A run of a pretrained pipeline, which stays where it is and is loaded when first needed."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from invdiff.backbones.pretrained.attachment import Attachment, LoraAttachment, NetworkAttachment, detach
+from invdiff.backbones.pretrained.guides import UNetGuide
+from invdiff.backbones.pretrained.model import Pretrained
+from invdiff.backbones.pretrained.pipelines import load_pipeline, matches
+from invdiff.backbones.pretrained.prompt_finder import PromptFinder
+from invdiff.data import Dataset
+from invdiff.data.examples import Examples, label_columns
+from invdiff.data.pixels import check_images, is_blank
+from invdiff.denoiser import Denoiser
+from invdiff.engine.journal import Journal
+from invdiff.errors import InvdiffError
+from invdiff.evaluation.figures import Evaluation, Metric
+from invdiff.evaluation.measuring import draw
+from invdiff.method.guidance import GuideConfig
+from invdiff.method.sampling import Sampler
+from invdiff.runs.folder import BASE_SAMPLES, check_unchanged
+from invdiff.runs.run import read_record
+from invdiff.runs.weights import load_base, load_guidance
+from invdiff.settings.images import ImageSettings
+from invdiff.settings.paths import StrPath
+from invdiff.settings.requests import AttachRequest, SampleRequest
+from invdiff.tasks.image.image_set import list_data
+from invdiff.tasks.image.picture_run import PictureManifest, PictureRun
+from invdiff.tasks.image.pretrained.base import as_base, explaining_memory, freeze
+from invdiff.tasks.image.pretrained.examples import captions_of, encoded, unencoded
+from invdiff.tasks.image.pretrained.export import as_exported
+
+log = logging.getLogger(__name__)
+
+
+class PretrainedManifest(PictureManifest):
+    task: Literal["pretrained"] = "pretrained"
+    original: list[float]
+    """The signature of the UNet as it was loaded."""
+    signature: list[float]
+    """That of the UNet that the guide was trained for, which differs after fine-tuning."""
+    export_scale: float | None = None
+
+
+class PretrainedRun(PictureRun[PretrainedManifest]):
+    def __init__(self, path: Path, manifest: PretrainedManifest, base: Pretrained | None = None) -> None:
+        super().__init__(path, manifest)
+        self.source = manifest.settings.backbone
+        if base is not None:
+            self.base = base
+
+    @classmethod
+    def load(cls, folder: Path, source: StrPath | None = None) -> "PretrainedRun":
+        run = cls(folder, read_record(folder, PretrainedManifest))
+        run.source = str(source or run.source)
+        run.factors = run._read_factors()
+        return run
+
+    def _check_base(self, unet: Any, expected: Sequence[float], advice: str) -> None:
+        if not matches(unet, expected):
+            raise InvdiffError(f"This is not the model that the guide in {self.path} was trained for. {advice}")
+
+    def _load_pipeline(self, **options: Any) -> Any:
+        check_unchanged(self.path, self.stamp)
+        pipeline = load_pipeline(self.source, **options)
+        self._check_base(pipeline.unet, self.manifest.original, f"That was {self.manifest.settings.backbone}.")
+        if self.manifest.settings.base_steps:
+            load_base(self.path, pipeline.unet)
+        return pipeline
+
+    @cached_property
+    def base(self) -> Pretrained:
+        base = as_base(self._load_pipeline(), self.manifest.settings)
+        freeze(base, self.manifest.settings)
+        return base
+
+    @cached_property
+    def sampler(self) -> Sampler:  # type: ignore[override]  # A cached property can be set.
+        return self._saved_sampler(self.base, self.base.shape)
+
+    def _conditions(self, base: Denoiser, texts: Sequence[str]) -> Tensor:
+        return self.base.texts.number(texts)
+
+    def _prepare(self, request: SampleRequest) -> tuple[Sampler, list[str]]:
+        if request.prompts and not self.base.texts.conditional and request.prompts != self.prompts:
+            raise InvdiffError("This model takes no prompts.")
+        return super()._prepare(request)
+
+    @contextmanager
+    def writing(self, out: Path, *command: object, data: Path | None = None) -> Iterator[tuple[Path, Journal]]:
+        with explaining_memory(), super().writing(out, *command, data=data) as opened:
+            yield opened
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [*super().inputs, *filter(Path.is_absolute, [Path(self.source)])]
+
+    def decode(self, samples: Tensor) -> Tensor:
+        return self.base.decode(samples)
+
+    def shown(self, samples: Tensor) -> Tensor:
+        images = self.base.screened(self.decode(samples))
+        if blanks := int(is_blank(images).sum()):
+            log.warning(f"The model's safety checker blanked {blanks} image(s).")
+        return images
+
+    def read_examples(self, settings: ImageSettings) -> Examples:
+        listing = list_data(Path(settings.data or self.path / BASE_SAMPLES), settings, self.base.texts.conditional)
+        blank = check_images(listing.paths)
+        if self.manifest.left_out:
+            listing = listing.without(blank.tolist())
+        captions, columns = (
+            captions_of(self.base, listing, settings.caption_column),
+            label_columns(listing, settings.attributes),
+        )
+        return encoded(self.base, listing, unencoded(self.base, listing, captions, columns, self.prompts))
+
+    def _unblanked(self, drawn: Dataset) -> Dataset:
+        if not self.base.has_safety_checker:
+            return drawn
+        batches = drawn.samples.split(self.base.budget.sampling_batch)
+        blank = torch.cat([is_blank(self.base.screened(self.decode(batch))) for batch in batches])
+        if blank.all():
+            raise InvdiffError("The model's safety checker blanked every image, so there is nothing to measure.")
+        return drawn[~blank]
+
+    @explaining_memory()
+    def _score(self, sampler: Sampler, drawn: Sequence[Dataset], examples: Examples, *further: Any) -> Evaluation:
+        seen = [self._unblanked(one) for one in drawn]
+        evaluation = super()._score(sampler, seen, examples, *further)
+        if self.base.has_safety_checker:
+            before, after = (len(whole) - len(part) for whole, part in zip(drawn, seen, strict=True))
+            evaluation.metrics["blanks"] = Metric(title="Safety-checker blanks, left out", before=before, after=after)
+        if self.manifest.export_scale:
+            with as_exported(sampler, self.manifest.export_scale) as plain:
+                exported = self._unblanked(draw(plain, drawn[0].prompts, self.manifest.settings.seed))
+            for key, metric in super()._score(sampler, [seen[0], exported], examples).metrics.items():
+                if metric.after_by_prompt or key == "prompt_fidelity":
+                    metric.title = f"Exported LoRA: {metric.title[0].lower()}{metric.title[1:]}"
+                    evaluation.metrics[f"exported_{key}"] = metric
+        return evaluation
+
+    def attach(self, pipeline: Any, delta: float | None = None) -> Attachment:
+        """Put the guide on a diffusers pipeline, until `invdiff.detach` or the end of a `with` block."""
+        check_unchanged(self.path, self.stamp)
+        settings, request = self.manifest.settings, AttachRequest.parse({"delta": delta})
+        advice = (
+            "Its base was fine-tuned: use run.pipeline()." if settings.base_steps else f"That was {settings.backbone}."
+        )
+        self._check_base(pipeline.unet, self.manifest.signature, advice)
+        if self.manifest.guide is None:
+            raise InvdiffError(f"{self.path} holds no guide. {self.findings[0]}")
+        detach(pipeline)
+        config: GuideConfig = self.manifest.guide.model_copy(update=request.model_dump(exclude_none=True))
+        # A view of the user's pipeline, from which the guide takes its shape. Nothing in it is moved or frozen.
+        base = Pretrained(pipeline, balanced=settings.rules.balances, side=self.manifest.side)
+        rest = (pipeline, config, base.noise, PromptFinder(base.texts, self.prompts, self._find_prompt))
+        if config.rank:
+            return LoraAttachment.load(self.path, *rest)
+        guidance = load_guidance(self.path, base, config)
+        assert guidance and isinstance(guidance.guide, UNetGuide)
+        return NetworkAttachment(guidance.guide.requires_grad_(False), *rest)
+
+    def pipeline(self, **options: Any) -> Any:
+        """A new diffusers pipeline with the guide on it. `options` go to `from_pretrained`."""
+        pipeline = self._load_pipeline(**options)
+        if self.has_guide:
+            self.attach(pipeline)
+        return pipeline

@@ -1,0 +1,159 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from gluonts.dataset.pandas import PandasDataset
+from gluonts.dataset.split import split
+from gluonts.ev.metrics import ND
+from gluonts.model import evaluate_model
+
+import invdiff
+from tests.tasks.timeseries.conftest import NOISE, SMALL, daily_wave
+
+AT = "2021-06-04 12:00"
+QUICK = SMALL | {"backbone": "horizon", "base_steps": 20, "steps": 10}
+
+
+def test_forecasts_come_near_the_true_distribution(run):
+    samples = run.forecast(at=AT, num=400)
+    assert samples.dims == ("series", "origin", "step", "sample")
+    truth = daily_wave(pd.DatetimeIndex(samples["time"].values[0])).to_numpy()
+    assert np.abs(samples.mean("sample") - truth).max() < 2 * NOISE
+    assert float(samples.std("sample").mean()) == pytest.approx(NOISE, rel=0.3)
+    scores = run.evaluation.sel(model="base", over="all")
+    # A perfect forecast of a Gaussian has a CRPS of σ/√π.
+    assert float(scores["crps"]) == pytest.approx(NOISE / np.pi**0.5 / 96, rel=0.25)
+    assert float(scores["coverage"]) == pytest.approx(0.8, abs=0.07)
+
+
+def test_a_forecast_reads_nothing_from_its_origin_on(run, waves):
+    expected = run.forecast(waves, AT)
+    xr.testing.assert_equal(run.forecast(waves[waves.index < AT]), expected)
+    xr.testing.assert_equal(
+        run.forecast(waves.mask(pd.Series(waves.index >= AT, waves.index), -5, axis=0), AT), expected
+    )
+
+
+def test_a_saved_run_gives_the_same_forecasts_and_scores(run, tmp_path):
+    loaded = invdiff.load(shutil.copytree(run.path, tmp_path / "copy"))
+    xr.testing.assert_equal(loaded.forecast(seed=1), run.forecast(seed=1))
+    xr.testing.assert_equal(loaded.evaluate(), run.evaluation)
+    assert not run.forecast(delta=0).equals(run.forecast())
+
+
+def test_files(run, tmp_path):
+    samples = run.forecast(at=[AT, "2021-06-10"], out=tmp_path / "out.nc")
+    xr.testing.assert_equal(xr.load_dataset(tmp_path / "out.nc")["samples"], samples)
+    run.forecast(at=[AT, "2021-06-10"], out=tmp_path / "out.csv")
+    table = pd.read_csv(tmp_path / "out.csv")
+    assert table.iloc[7, :3].tolist() == ["'=east", "2021-06-10 00:00:00", "2021-06-10 04:00:00"]
+    assert table["q0.5"].to_numpy() == pytest.approx(samples.median("sample").values.ravel())
+    with pytest.raises(invdiff.InvdiffError, match="--overwrite"):
+        run.forecast(out=tmp_path / "out.csv")
+
+
+def test_gluonts_evaluates_the_predictor(run, waves):
+    _, template = split(PandasDataset({name: waves[name] for name in waves}), offset=-60)
+    scores = evaluate_model(run.predictor(), test_data=template.generate_instances(6, windows=10), metrics=[ND()])
+    assert scores.iloc[0, 0] == pytest.approx(NOISE * (2 / np.pi) ** 0.5 / 96, rel=0.3)
+
+
+def test_awkward_series_give_sound_forecasts(run, waves):
+    awkward = pd.DataFrame({"zero": 0.0, "flat": -7.0, "gappy": waves["west"].mask(np.arange(len(waves)) % 5 == 0)})
+    samples = run.forecast(awkward, AT)
+    assert np.abs(samples.sel(series="zero")).max() < 1e-6
+    assert np.abs(samples.sel(series="flat") + 7).max() < 1e-4
+    truth = daily_wave(pd.DatetimeIndex(samples["time"].values[0])).to_numpy()
+    assert np.abs(samples.sel(series="gappy").mean("sample") - truth).mean() < 3 * NOISE
+
+
+def test_unsuitable_data_is_refused(run, waves):
+    for data, message in [
+        (waves[:30], "85 rows .* 30 were found"),
+        (waves[::2], "steps of 4h"),
+        (waves.tz_localize("UTC"), "--timezone"),
+    ]:
+        with pytest.raises(invdiff.InvdiffError, match=message):
+            run.forecast(data)
+
+
+@pytest.mark.parametrize("backbone", ["timegrad", "horizon"])
+def test_held_out_and_test_values_reach_nothing(waves, tmp_path, backbone):
+    data = waves.assign(heat=np.random.default_rng(1).random(len(waves))).rename(columns={"west": "demand"})
+    unseen = ((data.index.month == 3) | (data.index >= SMALL["test_from"]))[:, None]
+    options = QUICK | {"backbone": backbone, "holdout_domain": "March", "holidays": "none"}
+    runs = [invdiff.fit(**options, data=data + 50 * change * unseen, out=tmp_path / str(change)) for change in (0, 1)]
+    for name in ("run.json", "base.safetensors", "guidance.safetensors", "environments.csv"):
+        assert (runs[0].path / name).read_bytes() == (runs[1].path / name).read_bytes()
+    assert "March" in runs[0].evaluation["domain"]
+    assert not runs[0].evaluation.equals(runs[1].evaluation)
+
+
+def test_a_known_covariate_is_used_and_an_unknown_one_is_not_read_ahead(waves, tmp_path):
+    random = np.random.default_rng(1)
+    heat, price = 1000 + 50 * random.standard_normal((2, len(waves)))
+    data = pd.DataFrame({"load": waves["west"] + (heat - 1000) / 5, "heat": heat, "price": price})
+    run = invdiff.audit(**SMALL, backbone="horizon", data=data, covariates="heat", out=tmp_path)
+    ahead, usual = data.index >= AT, run.forecast(data, AT)
+    assert float((run.forecast(data.assign(heat=heat + 50 * ahead), AT) - usual).mean()) == pytest.approx(10, abs=3)
+    xr.testing.assert_equal(run.forecast(data.assign(price=price + 50 * ahead), AT), usual)
+    with pytest.raises(invdiff.InvdiffError, match="'heat' needs values"):
+        run.forecast(data)
+
+
+@pytest.mark.parametrize(("step", "length"), [("MS", 90), ("W", 150), ("D", 200), ("5min", 2016)])
+def test_other_steps_and_a_series_that_starts_late(tmp_path, step, length):
+    times = pd.date_range("2010-01-01", periods=length, freq=step)
+    data = pd.DataFrame(100 + np.random.default_rng(0).standard_normal((length, 2)), times)
+    data.iloc[: length // 5, 1] = np.nan
+    run = invdiff.fit(task="timeseries", backbone="horizon", data=data, out=tmp_path, base_steps=20, recipe="paper")
+    assert "start late" in " ".join(run.findings)
+    assert np.abs(invdiff.load(tmp_path).forecast(data).median("sample") - 100).max() < 5
+
+
+def test_a_daily_table_with_a_discontinued_series_and_future_rows(tmp_path, caplog):
+    random, days = np.random.default_rng(0), pd.date_range("2020-01-01", periods=307)
+    data = pd.concat(
+        pd.DataFrame({"day": days, "shop": shop, "sales": random.poisson(1, 307), "heat": random.random(307)})
+        for shop in "abc"
+    )
+    data = data.assign(note="x", sales=data.sales.where(data.index < np.where(data.shop == "c", 150, 300)))
+    options = {"covariates": "heat", "ignore": "note", "environments": "shop", "holdout_domain": 7, "holidays": "none"}
+    run = invdiff.fit(task="timeseries", backbone="horizon", base_steps=20, data=data, out=tmp_path, **options)
+    assert list(run.evaluation["domain"]) == ["July", "September", "October"]
+    samples = run.forecast(data, ignore="note")
+    assert samples["origin"] == days[300]
+    assert samples.min(["origin", "step", "sample"]).values == pytest.approx([0, 0, np.nan], nan_ok=True)
+    assert "Left empty: c" in caplog.text
+    assert run.forecast(data.assign(sales=data.sales - 20)).max() < 0
+
+
+def test_the_study_holds_out_each_of_the_users_domains(waves, tmp_path):
+    data = waves.assign(part=np.array(["early", "middle", "$late$"])[waves.index.day // 11])
+    options = {"domain_column": "part", "holdout_domain": "all", "environments": "domains"}
+    study = invdiff.fit(**QUICK, **options, data=data, out=tmp_path)
+    assert dict(study.evaluation["crps"].sizes) == {"model": 3, "steps": 3, "domain": 3}
+    assert (study.evaluation["crps"] < 0.1).all()
+    assert "95% interval" in invdiff.load(tmp_path).findings[-1]
+    with pytest.raises(invdiff.InvdiffError, match="keeps no model"):
+        study.forecast()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"holdout_domain": 13}, "no domain '13'"),
+        ({"horizon": 900}, "3,609 rows .* 2,370"),
+        ({"holidays": "Narnia"}, "Narnia"),
+        ({"test_from": "2031-01-01"}, "not one of the steps"),
+        ({"environments": "place"}, "no column 'place'"),
+        ({"resolution": 16}, "not an option"),
+        ({"backbone": "pytorch-ts"}, "--weights"),
+    ],
+)
+def test_bad_settings_are_refused_before_training(waves, tmp_path, options, message):
+    with pytest.raises(invdiff.InvdiffError, match=message):
+        invdiff.fit(**QUICK | options, data=waves, out=tmp_path / "run")
+    assert not any(tmp_path.iterdir())

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+
+from invdiff.backbones.forecast.horizon import Horizon
+from invdiff.data import Dataset
+from invdiff.environments import Factor
+from invdiff.method.robustness import even_weigher
+from invdiff.readers.series.sources import read_panel
+from invdiff.settings.series import SeriesSettings
+from invdiff.tasks.timeseries.domains import Domains
+from invdiff.tasks.timeseries.split import Split
+from invdiff.tasks.timeseries.task import SeriesTask
+from tests.tasks.timeseries.conftest import TEST_FROM
+from tests.toy import Mixture
+
+
+def start(data, **options):
+    settings = SeriesSettings(**{"backbone": "horizon", "data": None, "horizon": 6, "test_from": TEST_FROM} | options)
+    panel = read_panel(data, settings)
+    return SeriesTask(Split(panel, Domains.of(panel, settings), None, settings)).prepared()
+
+
+def test_weights_are_even_only_as_far_as_the_condition_tells():
+    conditions = torch.randn(5000, 4, generator=torch.Generator().manual_seed(0))
+    data = Dataset(conditions, conditions, torch.zeros(5000).long())
+    foreseen, unforeseen = conditions[:, 0] > 1.28, torch.arange(5000) % 10 == 0
+    for rare, share in ((foreseen, 0.5), (unforeseen, 0.1)):
+        weights = even_weigher(Mixture(0.5), data, [Factor.from_labels("regime", rare.long())], 0)(conditions)
+        assert float(weights[rare].sum() / weights.sum()) == pytest.approx(share, abs=0.07)
+
+
+def test_a_guide_teaches_a_regime_that_the_base_missed(waves):
+    event = np.repeat(np.random.default_rng(0).random(len(waves) // 6) < 0.08, 6)
+    goal = start(waves.add(30 * event, axis=0).assign(event=event), covariates="event", base_steps=25, steps=150)
+    before = {name: weight.clone() for name, weight in goal.model.base.state_dict().items()}
+    model = goal.pursue().model
+    places = goal.split.validation.places
+    rare = event[places[:, 1]]
+    errors = [goal.split.validation.trial(one, calibrate=False)[1][rare].mean() for one in (goal.model, model)]
+    assert errors[1] < 0.5 * errors[0]
+    assert all(torch.equal(weight, model.base.state_dict()[name]) for name, weight in before.items())
+    base, off = (one.sample(goal.split.cutter, places, 5, 0) for one in (goal.model, model.at_strength(0)))
+    np.testing.assert_array_equal(off, base)
+
+
+def test_a_harmful_guide_is_discarded(waves, monkeypatch):
+    monkeypatch.setattr(Horizon, "guide_pace", 100)
+    tuned = start(waves, base_steps=150, steps=3).pursue()
+    assert tuned.model.guidance is None
+    assert "discarded" in tuned.verdict
+
+
+@pytest.mark.parametrize("backbone", ["timegrad", "horizon"])
+def test_rolling_out_the_true_values_gives_the_training_embeddings(waves, backbone):
+    """So no embedding reads the block that it predicts, or a later one."""
+    goal = start(waves, backbone=backbone, base_steps=5)
+    base, data = goal.model.base, goal.data[:8]
+    blind = base.encode(goal.split.cutter.cut(goal.split.places[:8]))[1]
+    rollout = base.encoder.roll_out(blind, 1)
+    embeddings = [next(rollout), *map(rollout.send, data.samples.split(1, dim=1)[:-1])]
+    torch.testing.assert_close(torch.cat(embeddings, dim=1), base.encoder(data.conditions), atol=1e-4, rtol=1e-4)
+
+
+def test_missing_values_are_never_targets(waves):
+    gappy = waves.mask(np.random.default_rng(0).random(waves.shape) < 0.2)
+    goal = start(gappy, base_steps=1)
+    missing = torch.from_numpy(np.isnan(goal.split.cutter.take(gappy.to_numpy().T, goal.split.places))).mT
+    assert missing.any()
+    losses = [goal.base.loss(error, 0, goal.data.conditions) for error in (9.0 * missing, 0.0 * missing)]
+    torch.testing.assert_close(*losses)
