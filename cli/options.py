@@ -87,4 +87,9 @@ def read_config(path: Path, fields: Mapping[str, tuple[FieldInfo, Flag]]) -> dic
     }
     if len(settings) < len(values):
         raise typer.BadParameter(f"{path} gives one setting under two spellings.")
+    for name, value in settings.items():
+        flag = fields[name][1]
+        several = isinstance(value, list) and (flag.repeatable or name == "prompts")
+        if flag.form in ("PATH", "MODEL", "FILE") and not (several or isinstance(value, str)):
+            raise typer.BadParameter(f"{path}: '{name}' must be text, in quotes.")
     return settings

@@ -1,7 +1,11 @@
 """For editors and type checkers: each command takes the fields of its settings, and gives its task's kind of run."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, cast, overload
+from functools import partial
+from inspect import Signature
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
+
+from invdiff.settings.options import signature_of
 
 if TYPE_CHECKING:
     from invdiff.tasks.image.picture_run import PictureRun
@@ -28,14 +32,20 @@ class Command(Protocol[First, Special, Images, Tables, Series]):
     def __call__(self, *arguments: Series.args, **options: Series.kwargs) -> "SeriesRun": ...
 
 
+def showing(signature: Signature, function: Any) -> Any:
+    """For `help` and notebooks."""
+    function.__signature__ = signature
+    return function
+
+
 def by_task(
     first: Callable[First, object],
     images: Callable[Images, object],
     tables: Callable[Tables, object],
     series: Callable[Series, object],
 ) -> Callable[[Callable[..., Special]], Command[First, Special, Images, Tables, Series]]:
-    return lambda function: cast(Any, function)
+    return partial(showing, signature_of(images, tables, series))
 
 
 def by_fields(model: Callable[First, object]) -> Callable[[Callable[..., Special]], Callable[First, Special]]:
-    return lambda function: function
+    return partial(showing, signature_of(model))

@@ -82,6 +82,8 @@ def test_bad_input_gets_one_line(command, tmp_path, bars, fitted, line, message)
         ("stesp = 5", "'stesp' is not a setting"),
         ("overwrite = true", "'overwrite' is not a setting"),
         ("out = 5", "'out' must be text"),
+        ("prompts = 5", "'prompts' must be text"),
+        ('backbone = ["mini"]', "'backbone' must be text"),
         ('steps = "many"', "steps"),
         ("base-steps = 1\nbase_steps = 2", "two spellings"),
     ],

@@ -59,6 +59,13 @@ def test_a_run_shows_its_options_and_refuses_another_tasks_commands():
         run.evaluate(fid="inception")
 
 
+def test_none_is_the_default_and_help_shows_the_options():
+    assert SeriesSettings.parse({"backbone": "horizon", "log_with": None, "overwrite": None}).log_with == []
+    assert {"task", "backbone", "horizon", "keep"} <= set(inspect.signature(invdiff.fit).parameters)
+    with pytest.raises(invdiff.InvdiffError, match="Did you mean steps"):
+        invdiff.fit(task="timeseries", backbone="horizon", stepz=3)
+
+
 def test_mypy_knows_each_option(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     command = [sys.executable, "-m", "mypy", tmp_path / "program.py"]

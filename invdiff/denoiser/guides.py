@@ -3,7 +3,7 @@
 import copy
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -67,27 +67,38 @@ class SteeredCopy(Guide):
         super().__init__(nn.ParameterList(torch.zeros(code_size, len(one.weight)) for one in layers), body)
         self.layers = layers
 
-    def forward(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
-        def shift(offsets: Tensor, layer: nn.Module, _: object, output: Tensor) -> Tensor:
-            if output.ndim < 2 or len(output) != len(codes):
-                return output  # Its rows are not the samples.
-            shifts = (codes.float() @ offsets).view(len(codes), *[1] * (output.ndim - 2), -1).to(output.dtype)
-            return output + (shifts if isinstance(layer, nn.Linear) else shifts.movedim(-1, 1))
+    def train(self, mode: bool = True) -> Self:
+        """Batch statistics would take the shifts out again, so the copy always runs as it does in sampling."""
+        super().train(mode).body.eval()
+        return self
 
-        with ExitStack() as hooks:
-            for layer, offsets in zip(self.layers, self.encoder.parameters(), strict=True):
-                hooks.enter_context(layer.register_forward_hook(partial(shift, offsets)))
-            return self.body.predict(noisy, level, conditions)
+    def respond(self, noisy: Tensor, level: Tensor, conditions: Tensor) -> Tensor:
+        return self.body.predict(noisy, level, conditions)
+
+    def forward(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
+        def shift(offset: Tensor, layer: nn.Module, _: object, output: Tensor) -> Tensor:
+            return output + offset.view(-1, *[1] * len(getattr(layer, "kernel_size", ()))).to(output.dtype)
+
+        # Inside a model the samples may lie along any dimension, so each environment's go through on their own.
+        output = torch.zeros_like(noisy)
+        for code in codes.unique(dim=0) if codes.shape[1] else codes[:1]:
+            rows = (codes == code).all(1)
+            with ExitStack() as hooks:
+                for layer, offsets in zip(self.layers, self.encoder.parameters(), strict=True):
+                    hooks.enter_context(layer.register_forward_hook(partial(shift, code.float() @ offsets)))
+                output[rows] = self.respond(noisy[rows], level[rows], conditions[rows])
+        return output
 
 
 class Departure(SteeredCopy):
-    """What that copy takes off the base's prediction, which starts at zero."""
+    """What that copy takes off the model's own prediction, which starts at zero."""
 
-    reads_base = True
+    def __init__(self, model: Any, code_size: int) -> None:
+        super().__init__(model, code_size)
+        self.from_base = torch.no_grad()(model.predict)
 
-    def forward(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
-        noisy, from_base = (part.contiguous() for part in noisy.chunk(2, dim=1))
-        return from_base - super().forward(noisy, level, conditions, codes)
+    def respond(self, noisy: Tensor, level: Tensor, conditions: Tensor) -> Tensor:
+        return self.from_base(noisy, level, conditions) - super().respond(noisy, level, conditions)
 
 
 class Guided(nn.Module):

@@ -1,5 +1,7 @@
 """Numbers as people write them."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -31,27 +33,33 @@ def holds_flags(column: pd.Series) -> bool:
     return bool(column.dropna().head(2000).astype(str).str.lower().isin([*FLAGS, *MISSING]).all())
 
 
-def decimal_mark(texts: pd.Series, semicolons: bool) -> str:
-    """Files with semicolons come from places where a dot may mark thousands."""
-    doubtful = texts[texts.str.contains("[,.]" if semicolons else ",")]
-    if doubtful.empty:
-        return "."
-    for mark in ",.":
-        if texts.str.fullmatch(CLEAR_DECIMAL.format(*MARKS[mark])).any():
-            return mark
-    raise InvdiffError(
-        f"the mark in {doubtful.iloc[0]} could be for decimals or thousands. Pass --decimal , or --decimal ."
-    )
+def shown_mark(texts: pd.Series) -> str | None:
+    return next((mark for mark in ",." if texts.str.fullmatch(CLEAR_DECIMAL.format(*MARKS[mark])).any()), None)
 
 
-def read_numbers(table: pd.DataFrame, mark: str | None) -> pd.DataFrame:
-    """Floats, with NaN where a cell is missing. One decimal mark holds for the whole table."""
+def decimal_marks(texts: Mapping[str, pd.Series], semicolons: bool) -> dict[str, str]:
+    """Each column's own, or else the one that the others agree on. With semicolons, a dot may mark thousands."""
+    shown = {name: shown_mark(column) for name, column in texts.items()}
+    agreed, marks = set(filter(None, shown.values())), {}
+    for name, column in texts.items():
+        doubtful = column[column.str.contains("[,.]" if semicolons or agreed == {","} else ",")]
+        if not (shown[name] or doubtful.empty or len(agreed) == 1):
+            raise InvdiffError(
+                f"the mark in {doubtful.iloc[0]} could be for decimals or thousands. Pass --decimal , or --decimal ."
+            )
+        marks[name] = shown[name] or ("." if doubtful.empty else min(agreed))
+    return marks
+
+
+def read_numbers(table: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
+    """Floats, with NaN where a cell is missing. A `decimal` mark that is given holds for the whole table."""
     texts = {name: tidied(table[name]) for name in table if not pd.api.types.is_numeric_dtype(table[name])}
-    mark = mark or (decimal_mark(pd.concat(texts), table.attrs.get("delimiter") == ";") if texts else ".")
+    marks = dict.fromkeys(texts, decimal) if decimal else decimal_marks(texts, table.attrs.get("delimiter") == ";")
     columns = {}
     for name, column in table.items():
         if name in texts:
-            text, thousands = texts[name], "," if mark == "." else "."
+            text, mark = texts[name], marks[name]
+            thousands = "," if mark == "." else "."
             grouped = text[text.str.contains(thousands, regex=False)]
             text = text.str.replace(thousands, "").str.replace(mark, ".")
             text[grouped.index[~grouped.str.fullmatch(GROUPED.format(*MARKS[mark]))]] = "bad"

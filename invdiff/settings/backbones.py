@@ -38,7 +38,9 @@ def checked_name(backbone: object, task: str) -> str:
             "backbone is a pipeline object. Save it with pipeline.save_pretrained(FOLDER), and pass that folder."
         )
     takes_plugins = task != "timeseries"
-    if takes_plugins and not isinstance(backbone, str | os.PathLike):
+    if not (isinstance(backbone, str | os.PathLike) or callable(backbone)):
+        raise InvdiffError(f"backbone must be a name, a folder, a class or a model, and not {backbone!r}.")
+    if takes_plugins and callable(backbone):
         return name_of(backbone)
     known = [*BACKBONES[task], *(installed() if takes_plugins else ())]
     name = name_of(located(backbone, *known))

@@ -83,7 +83,7 @@ class AuditSettings(PictureSettings):
     @model_validator(mode="before")
     @classmethod
     def _refuse_model_options(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if not values.get("data"):
+        if values.get("data") is None:
             raise InvdiffError("Give the folder of pictures: invdiff audit FOLDER.")
         if given := [name for name in values if name in ImageSettings.model_fields and name not in cls.model_fields]:
             raise InvdiffError(

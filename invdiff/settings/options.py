@@ -1,7 +1,9 @@
 """An option is one field of a model. The command line, the TOML file and the Python keywords all come from it."""
 
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import wraps
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Annotated, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
@@ -68,27 +70,31 @@ class Validated(BaseModel):
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Validate a user's `values`, and put the first fault in one line."""
+        fields = cls.model_fields
+        # None stands for an option's default.
+        unset = {name for name, one in fields.items() if not one.is_required() and values.get(name, "") is None}
         try:
-            return cls.model_validate(values, context="from a user")
+            return cls.model_validate({name: values[name] for name in values if name not in unset}, context="a user's")
         except ValidationError as error:
             fault = error.errors()[0]
             if fault["type"] == "extra_forbidden":
-                raise InvdiffError(f"{fault['loc'][0]} is not an option of this task.") from None
+                guess = "".join(f" Did you mean {one}?" for one in get_close_matches(str(fault["loc"][0]), fields, 1))
+                raise InvdiffError(f"{fault['loc'][0]} is not an option of this task.{guess}") from None
             if fault["type"] in ("string_type", "path_type"):
                 raise InvdiffError(f"'{fault['loc'][0]}' must be text.") from None
             subject = f"{fault['loc'][0]}: " if fault["loc"] else ""
             raise InvdiffError(f"{subject}{fault['msg'].removeprefix('Value error, ')}.") from None
 
 
-def signature_of(model: Any) -> Signature:
-    """The fields of a model as parameters. Those with `kw_only=False` may be given by position."""
+def signature_of(*models: Any) -> Signature:
+    """The fields of the models as parameters. Those with `kw_only=False` may be given by position."""
     parameters = [
         Parameter(
             name,
             Parameter.POSITIONAL_OR_KEYWORD if one.kw_only is False else Parameter.KEYWORD_ONLY,
             default=Parameter.empty if one.is_required() else one.default,
         )
-        for name, one in model.model_fields.items()
+        for name, one in ChainMap(*(model.model_fields for model in reversed(models))).items()
     ]
     return Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 

@@ -13,7 +13,7 @@ from invdiff.settings.paths import is_file
 
 Attributes = Annotated[
     OneOrMore,
-    Flag("True labels to measure bias in, never used to fit.", BALANCE, "COLUMN", "--attribute", repeatable=True),
+    Flag("True labels to measure bias in, never used to fit.", "Measuring", "COLUMN", "--attribute", repeatable=True),
 ]
 CaptionColumn = Annotated[str | None, Flag("The prompts. Default: text, caption or prompt.", "Reading", "COLUMN")]
 

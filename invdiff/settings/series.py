@@ -1,12 +1,14 @@
 """The options of the forecasting task."""
 
+import re
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator, model_validator
 
 from invdiff.settings.commands import FitSettings
-from invdiff.settings.options import Converted, Flag, OneOrMore, Validated, option
+from invdiff.settings.options import Converted, Flag, OneOrMore, Validated, from_user, option
 from invdiff.settings.paths import File
 
 NAMED_DATA = ("sample", "auselec")
@@ -14,7 +16,7 @@ NAMED_DATA = ("sample", "auselec")
 
 SERIES, READING = "Time series", "Reading"
 
-Label = Converted[str | int | None, Annotated[str | None, Field(coerce_numbers_to_str=True)]]
+Label = Converted[str | int | None, Annotated[str | None, from_user(str)]]
 
 
 class NumberReading(Validated):
@@ -32,10 +34,22 @@ class Reading(NumberReading):
         OneOrMore, Flag("A column whose future is known.", READING, "COLUMN", "--covariate", repeatable=True)
     ] = option([])
     """Other numeric columns are used only up to the forecast's origin."""
+    missing: Annotated[
+        Converted[str | float | Sequence[str | float], list[str]],
+        from_user(lambda codes: list(map(str, codes if isinstance(codes, list | tuple) else [codes]))),
+        Flag("A number that stands for a gap. Default: found from the data.", READING, "CODE|none", repeatable=True),
+    ] = option([])
     timezone: Annotated[str | None, Flag("The local clock, such as Europe/Paris.", READING, "ZONE")] = None
     date_order: Annotated[Literal["dmy", "mdy"] | None, Flag("For dates that could be either.", READING, "dmy|mdy")] = (
         None
     )
+
+    @field_validator("missing")
+    @classmethod
+    def _check_codes(cls, codes: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"none|[+-]?\d+(\.\d+)?", code) for code in codes):
+            raise ValueError("give a number such as -200, or none")
+        return codes
 
     @field_validator("timezone")
     @classmethod

@@ -63,6 +63,22 @@ class TestDefaultGuidesOfPictures(BackboneContract):
         return type("Bare", (Mini,), {"build_guide": Denoiser.build_guide, "build_copy": Denoiser.build_copy})(8, 3)
 
 
+@pytest.mark.parametrize("rows", [2, 3, 4])
+def test_the_default_guide_steers_each_sample_wherever_a_model_puts_its_batch(rows):
+    class Sideways(Flow):
+        build_copy = Denoiser.build_copy
+
+        def predict(self, noisy, level, conditions):
+            return self.cell(noisy.T[..., None])[..., 0].T
+
+    model = Sideways((3,), 2)
+    model.cell = nn.Linear(1, 1)
+    guide, noisy, codes = model.build_copy(2), torch.zeros(rows, 3), torch.eye(2)[torch.arange(rows) % 2]
+    guide.encoder[-1].data = torch.tensor([[10.0], [20.0]])
+    shifts = guide(noisy, torch.ones(rows), torch.zeros(rows), codes) - model.predict(noisy, None, None)
+    torch.testing.assert_close(shifts, (codes @ guide.encoder[-1]).expand(-1, 3))
+
+
 class TestMini(BackboneContract):
     shape = (3, 8, 8)
 

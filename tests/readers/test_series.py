@@ -46,6 +46,12 @@ def assert_clean(panel):
         + ";;\n\n",
         WIDE.to_csv(date_format="%m/%d/%y %I:%M %p").replace("1400.0", '"1,400"'),
         WIDE.to_csv(date_format="%d %b %Y %H:%M"),
+        WIDE.to_csv(date_format="%d/%m/%Y,%H.%M.%S").replace("time", "Date,Time").replace('"', ""),
+        WIDE.to_csv(date_format="%Y,%m,%d,%H,%M").replace("time", "year,month,day,hour,minute").replace('"', ""),
+        WIDE.set_axis((TIMES - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)).to_csv(),
+        WIDE.to_csv().replace("b\n", "b\n,MW,MW\n") + "Total,1403.5,6\n",
+        WIDE.to_csv().replace("1.5", '"1,5"').replace("2.0", "2").replace("1400.0", "1400"),
+        WIDE.to_csv() + WIDE[1:2].to_csv(header=False),
         WIDE.to_csv(date_format="%Y/%m/%d,%H:%M").replace("time", "date,hour").replace('"', ""),
     ],
 )
@@ -56,6 +62,8 @@ def test_csv_as_people_save_it(read, text):
 def test_other_containers(read, tmp_path):
     assert_clean(read(gzip.compress(LONG.to_csv(index=False).encode()), "data.csv.gz"))
     assert_clean(read(WIDE.to_parquet(), "data.parquet"))
+    WIDE.to_excel(tmp_path / "data.xlsx", startrow=2)
+    assert_clean(read_panel(tmp_path / "data.xlsx", Reading()))
     xr.DataArray(WIDE, dims=("time", "state"), name="mw").to_netcdf(tmp_path / "data.nc")
     for source in (tmp_path / "data.nc", WIDE, LONG, PandasDataset({name: WIDE[name] for name in WIDE})):
         assert_clean(read_panel(source, Reading()))
@@ -122,12 +130,51 @@ def test_calendar_steps(read, times, step):
         ("t,Market 1,Market 2,unit\n2020-01-01,1,2,MW\n2020-01-02,1,2,MW\n", ["Market 1", "Market 2"], "2020-01-02"),
         ("t,a,b,open\n2020-01-01,1,2,True\n2020-01-02,1,2,False\n", ["a", "b"], "2020-01-02"),
         ("date,hour,y\n2020-01-01,23,1\n2020-01-01,24,2\n", ["y"], "2020-01-02"),
+        ("day,hr,y\n2020-01-01,0,1\n2020-01-01,1,2\n", ["y"], "2020-01-01 01:00"),
+        ("q,y\n1998 Q3,1\n1998Q4,2\n", ["y"], "1998-10-01"),
+        ("store,t,sales\n7,2020-01-01,1\n8,2020-01-01,2\n7,2020-01-02,3\n8,2020-01-02,4\n", ["7", "8"], "2020-01-02"),
         ("t,y\n31/12/68,1\n01/01/69,2\n", ["y"], "1969-01-01"),
     ],
 )
 def test_less_usual_layouts(read, text, names, clock):
     panel = read(text)
     assert (panel.names, panel.clock[-1]) == (names, pd.Timestamp(clock))
+
+
+@pytest.mark.parametrize("day", ["2021-03-14", "2021-11-07"])
+def test_hours_that_are_stamped_at_their_end(read, day):
+    starts = pd.date_range(day, periods=6, freq="h", tz="America/New_York")
+    stamps = starts.tz_localize(None) + pd.Timedelta(hours=1)
+    panel = read(pd.Series(range(6), stamps, name="y").to_csv(), timezone="America/New_York")
+    assert panel.values.tolist() == [list(range(6))]
+    assert panel.times[0] == starts[1]
+
+
+def test_series_named_by_several_columns():
+    days, regions = pd.date_range("2020-01-01", periods=5), {"Coast": "East", "Hills": "East", "Plain": "West"}
+    rows = [(day, one, regions[one], why) for one in regions for why in ("work", "rest") for day in days]
+    panel = read_panel(pd.DataFrame(rows, columns=["day", "region", "state", "why"]).assign(n=range(5, 35)), Reading())
+    assert (panel.names[:2], panel.values[1].tolist()) == (["Coast / rest", "Coast / work"], [5, 6, 7, 8, 9])
+    assert len(panel.names) == 6 and "'state' never changes" in panel.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "gaps"),
+    [(-200, {}, 4), (9999, {}, 4), (0, {}, 0), (0, {"missing": 0}, 4), (-200, {"missing": "none"}, 0)],
+)
+def test_a_code_for_a_gap_is_not_data(code, options, gaps):
+    values = pd.Series(np.random.default_rng(0).uniform(5, 900, 60), pd.date_range("2020-01-01", periods=60), name="y")
+    values.iloc[[3, 4, 20, 41]] = code
+    panel = read_panel(values, Reading.parse(options))
+    assert (~panel.observed).sum() == gaps == 4 * any("read as missing" in note for note in panel.notes)
+
+
+def test_one_damaged_row_in_thousands_is_left_out_and_named(read):
+    text = (
+        pd.Series(1.0, pd.date_range("2020-01-01", periods=2000), name="y").to_csv().replace("2020-01-05", "2020-0105x")
+    )
+    panel = read(text)
+    assert np.flatnonzero(~panel.observed).tolist() == [4] and "row 6" in panel.notes[-1]
 
 
 def test_the_clock_follows_a_named_zone(read):
@@ -169,12 +216,18 @@ def test_columns_find_their_roles(read):
         ("t,y\n2020-01-01,1\n2020-01-02,2\n2020-01-03,oops\n", r"row 4 \(oops\)"),
         ("t,y\n2020-01-01,1\n2020-01-02,2\n2020-01-03,inf\n", "row 4"),
         ("t,y\n2020-01-01,1\n2020-01-02,2\n2020-13-03,3\n", "row 4"),
-        ("t,y,sky\n2020-01-01,1,sun\n2020-01-02,2,rain\n", "--ignore 'sky'"),
+        (
+            "t,shop,y\n"
+            + "".join(f"2020-01-1{d},{s},1\n" for d, s in enumerate(["North"] * 8 + ["NORTH", "North."]))
+            + "2020-01-10,South,2\n",
+            "spelt in several ways",
+        ),
+        ("t,y\n2020-01-01,1\n2020-01-01,2\n2020-01-02,2\n", r"row 3 \(2020-01-01\). If the rows belong"),
         (LONG.assign(price=1).to_csv(index=False), "--target"),
         ("t,y\n2020-01-01 00:00,1\n2020-01-01 01:00,1\n2020-01-01 02:00,1\n2020-01-01 03:07,1\n", "between steps"),
         ("t,y\n2020-01-01 00:00:00,1\n2020-01-01 00:00:01,1\n2120-01-01 00:00:00,1\n", "limits"),
         ("2020-01-01,1\n2020-01-02,2\n", "header"),
-        ("t,y\n,MW\n2020-01-01,1\n2020-01-02,2\n2020-01-03,2\n", "row 2"),
+        ("t,y\n2020-01-01,1\n,MW\n2020-01-02,2\n2020-01-03,2\n", "row 3"),
         ("t;y\n2020-01-01;987\n2020-01-02;1.234\n", "--decimal"),
         ("t,y\n" + "".join(f"2020-01-01 {h}:00-{h + 1}:00,1\n" for h in range(10, 24)), "intervals"),
         ("year,y\n" + "".join(f"{year},1\n" for year in range(1700, 2020)), "290 years"),

@@ -74,6 +74,8 @@ class Catalogue(Validated):
 
         def parsed(kind: Any, name: str, table: Any) -> Any:
             try:
+                if not isinstance(table, dict):
+                    raise InvdiffError("it must be a table of keys.")
                 return kind.parse(table)
             except InvdiffError as error:
                 raise InvdiffError(

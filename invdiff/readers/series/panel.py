@@ -1,6 +1,7 @@
 """Series on one regular grid of times."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import timezone
 from functools import cached_property
@@ -23,6 +24,12 @@ class Panel:
     """The UTC offsets that the data gave, by time, if no zone was named."""
     notes: tuple[str, ...] = ()
     """What the user should know about how the data was read."""
+    categories: tuple[str, ...] = ()
+    """Those of `labels` that are covariates."""
+    idle: dict[str, str] = field(default_factory=dict)
+    """Covariates that nothing can be learnt from, and why."""
+    codes: tuple[float, ...] = ()
+    """The numbers that stood for a missing value."""
 
     @property
     def step(self) -> str:
@@ -56,6 +63,17 @@ class Panel:
         """Of the first series' values at those of `steps` that it has."""
         values = self.values[0, [step for step in steps if step < len(self.times)]]
         return hashlib.sha256(values.astype(np.float32).tobytes()).hexdigest()
+
+    def with_covariates(self, names: Iterable[str]) -> "Panel":
+        """With only those of `names` that it has. COLUMN=VALUE is a flag for one value of a category."""
+        covariates = {}
+        for name in names:
+            column, _, value = name.partition("=")
+            if name in self.covariates:
+                covariates[name] = self.covariates[name]
+            elif column in self.categories:
+                covariates[name] = np.where(self.labels[column] == "", np.nan, self.labels[column] == value)
+        return replace(self, covariates=covariates)
 
     def between(self, start: int, stop: int) -> "Panel":
         """The steps from `start` up to `stop`. Any beyond the end are missing."""

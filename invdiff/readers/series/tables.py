@@ -5,6 +5,7 @@ import gzip
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ import xarray as xr
 from gluonts.dataset.repository._tsf_reader import TSFReader, frequency_converter
 from gluonts.exceptions import GluonTSDataError
 
-from invdiff.errors import InvdiffError
-from invdiff.readers.delimited import sniff
+from invdiff.errors import InvdiffError, some_of
+from invdiff.readers.delimited import HEAD_LINES, sniff
 from invdiff.readers.series.times import LOOKS_LIKE_TIME
 
 KNOWN_FIELD, PAST_FIELD = "feat_dynamic_real", "past_feat_dynamic_real"
@@ -40,10 +41,29 @@ def read_text_table(path: Path) -> pd.DataFrame:
         file.seek(0)
         options = {"dtype": str, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
         cells = pd.read_csv(file, sep=delimiter, header=None, skiprows=header, **options)
-    table = cells[1:].set_axis(cells.iloc[0], axis=1).set_axis(cells.index[1:] + header + 1)
+    cells.attrs["delimiter"] = delimiter
+    return under_header(cells, header)
+
+
+def read_workbook(path: Path) -> pd.DataFrame:
+    sheets = {
+        name: cells
+        for name, cells in pd.read_excel(path, None, header=None, dtype=str, na_filter=False).items()
+        if len(cells)
+    }
+    if len(sheets) != 1:
+        raise InvdiffError(f"it needs one sheet with data, and has {len(sheets)}: {some_of(list(sheets))}")
+    (cells,) = sheets.values()
+    if (header := find_header(cells.head(HEAD_LINES).to_numpy().tolist())) is None:
+        raise InvdiffError("it needs a header row that names the columns")
+    return under_header(cells[header:].reset_index(drop=True), header)
+
+
+def under_header(cells: pd.DataFrame, rows_above: int) -> pd.DataFrame:
+    """From texts whose first row is the header."""
+    table = cells[1:].set_axis(cells.iloc[0], axis=1).set_axis(cells.index[1:] + rows_above + 1)
     # Spreadsheets leave empty rows and columns, and a data frame's row numbers have no heading.
     table = table[(table != "").any(axis=1)]
-    table.attrs["delimiter"] = delimiter
     counts = [name == "" and column.str.fullmatch(r"\d*").all() for name, column in table.items()]
     return table.loc[:, ~np.array(counts)]
 
@@ -112,10 +132,15 @@ def read_netcdf(path: Path) -> pd.DataFrame:
 def read_table(path: Path) -> pd.DataFrame:
     if not path.is_file():
         raise InvdiffError("there is no such file")
-    readers = {".parquet": lambda path: from_frame(pd.read_parquet(path)), ".nc": read_netcdf, ".tsf": read_tsf}
+    readers = {
+        ".parquet": lambda path: from_frame(pd.read_parquet(path)),
+        ".nc": read_netcdf,
+        ".tsf": read_tsf,
+        ".xlsx": read_workbook,
+    }
     try:
         return readers.get(path.suffix.lower(), read_text_table)(path)
     except UnicodeDecodeError:
         raise InvdiffError("it is not UTF-8 text. Save it as a UTF-8 CSV file") from None
-    except (ValueError, OSError, EOFError, csv.Error) as error:
+    except (ValueError, OSError, EOFError, csv.Error, BadZipFile) as error:
         raise InvdiffError(f"it cannot be read: {str(error).strip().splitlines()[0].rstrip('.')}") from None

@@ -2,6 +2,7 @@
 
 import calendar
 import re
+from contextlib import suppress
 from datetime import tzinfo
 
 import numpy as np
@@ -13,15 +14,26 @@ from invdiff.settings.series import Reading
 
 MONTHS = "|".join([*calendar.month_abbr[1:], *calendar.month_name[1:]])
 LOOKS_LIKE_TIME = re.compile(
-    rf"\s*(\d{{4}}[-/]\d\d?\s*$|\d{{1,4}}([-/.])\d\d?\2\d|(\w+,? )?(\d\d?[- ])?({MONTHS})[- ]\d\d?)", re.IGNORECASE
+    rf"\s*(\d{{4}}([-/]\d\d?|[- ]?Q[1-4])\s*$|\d{{1,4}}([-/.])\d\d?\3\d|(\w+,? )?(\d\d?[- ])?({MONTHS})[- ]\d\d?)",
+    re.IGNORECASE,
 )
 YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b,?(.*)"
 OFFSET = r"^(.*\d:\d\d(?:\.\d+)?)\s*(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
 MIDNIGHT = r"(?<=[ T])24(?=:00(?::00)?$)"
+QUARTER = r"^(\d{4})[- ]?[Qq]([1-4])$"
+DOTTED_CLOCK = r" (\d\d?)\.(\d\d)\.(\d\d)$"
+# A spreadsheet's count of days, from 1954 to 2064.
+SERIAL_DAY = r"[2-5]\d{4}(\.\d+)?"
 MOST_OFFSETS = 4
 DAY = pd.Timedelta(days=1)
 MOST_STEPS = 2_000_000
 MOST_VALUES = 30_000_000
+
+
+class UnreadableTimes(InvdiffError):
+    def __init__(self, cells: pd.Series) -> None:
+        super().__init__(f"'{cells.name}' holds no readable time in {rows_of(cells)}")
+        self.cells = cells
 
 
 def year_first(texts: pd.Series, order: str | None) -> pd.Series:
@@ -44,6 +56,11 @@ def parse_texts(texts: pd.Series, order: str | None) -> tuple[pd.Series, pd.Seri
     if texts.str.fullmatch(r"\d{9,10}|\d{12,13}").all() and not texts.str.fullmatch(r"(19|20)\d\d[01]\d+").all():
         epochs = pd.to_datetime(texts.astype("int64"), unit="s" if texts.str.len().max() <= 10 else "ms")
         return epochs, pd.Series(pd.Timedelta(0), texts.index)
+    if texts.str.fullmatch(SERIAL_DAY).all():
+        days = pd.to_datetime(texts.astype(float), unit="D", origin="1899-12-30").dt.round("s")
+        return days, pd.to_timedelta(pd.Series(pd.NaT, texts.index, object))
+    texts = texts.str.replace(QUARTER, lambda match: f"{match[1]}-{3 * int(match[2]) - 2:02d}", regex=True)
+    texts = texts.str.replace(DOTTED_CLOCK, r" \1:\2:\3", regex=True)
     split = texts.str.extract(OFFSET)
     if split[1].nunique() > MOST_OFFSETS:
         raise InvdiffError(
@@ -73,7 +90,7 @@ def parse_times(column: pd.Series, order: str | None) -> tuple[pd.Series, pd.Ser
         parsed = parse_texts(pd.Series(texts).astype(str).str.split().str.join(" "), order)
         clock, offsets = (pd.Series(one.to_numpy()[codes], column.index) for one in parsed)
     if clock.isna().any():
-        raise InvdiffError(f"'{column.name}' holds no readable time in {rows_of(column[clock.isna()])}")
+        raise UnreadableTimes(column[clock.isna()])
     if offsets.isna().all():
         return clock, None
     if offsets.isna().any():
@@ -96,6 +113,20 @@ def localise(clock: pd.Series, series: pd.Series, zone: str) -> pd.Series:
     raise InvdiffError(f"an hour occurs twice, so the rows must be in order of time: {rows_of(clock[twice])}")
 
 
+def on_zone(clock: pd.Series, series: pd.Series, zone: str) -> pd.Series:
+    """Periods that are stamped at their end change clocks one step later than those stamped at their start."""
+
+    def is_sound(times: pd.Series) -> bool:
+        return not pd.DataFrame({"series": series, "time": times}).duplicated().any()
+
+    gaps = clock.drop_duplicates().sort_values().diff().dropna().mode()
+    for shift in (pd.Timedelta(0), *gaps[:1]):
+        with suppress(InvdiffError):
+            if is_sound(times := localise(clock - shift, series, zone) + shift):
+                return times
+    return localise(clock, series, zone)
+
+
 def read_times(column: pd.Series, series: pd.Series, reading: Reading) -> tuple[pd.Series, pd.Series | None]:
     """Each row's time, and the offsets by time if the column has some and no zone is named."""
     clock, offsets = parse_times(column, reading.date_order)
@@ -105,7 +136,7 @@ def read_times(column: pd.Series, series: pd.Series, reading: Reading) -> tuple[
         if (local - local.dt.normalize()).nunique() == 1:
             return local, None  # Days and longer steps follow the calendar, however long a day is.
     if times is None or offsets is None:
-        return (localise(clock, series, zone) if zone else clock), None
+        return (on_zone(clock, series, zone) if zone else clock), None
     return times, None if zone else offsets.groupby(times).first()
 
 
@@ -133,10 +164,15 @@ def place_on_grid(times: pd.Series, series: pd.Series, shown: pd.Series) -> tupl
     """The grid, and each row's step on it. `shown` is how the user wrote each time."""
     repeated = pd.DataFrame({"series": series, "time": times}).duplicated(keep=False)
     if repeated.any():
-        raise InvdiffError(
-            f"a series has the same time twice: {rows_of(shown[repeated])}. If the clocks went back, pass "
-            "--timezone ZONE. If the rows belong to different series, pass --series-column NAME"
+        twice = times[repeated]
+        # Clocks go back in the small hours, once a year.
+        at_night = times.dt.tz is None and times.dt.hour.nunique() > 1 and twice.dt.hour.isin([23, 0, 1, 2, 3]).all()
+        advice = (
+            "If the clocks went back, pass --timezone ZONE"
+            if at_night and twice.dt.date.nunique() <= twice.dt.year.nunique()
+            else "If the rows belong to different series, pass --series-column NAME; if not, keep one of each"
         )
+        raise InvdiffError(f"a series has the same time twice: {rows_of(shown[repeated])}. {advice}")
     distinct = pd.DatetimeIndex(times.unique()).sort_values()
     if len(distinct) < 2:
         raise InvdiffError("a series needs more than one time")

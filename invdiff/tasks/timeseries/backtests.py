@@ -50,6 +50,7 @@ def step_scores(samples: np.ndarray, truth: np.ndarray) -> xr.Dataset:
     summed = samples.sum(0, where=scored[..., None])
     each, joint = ("series", "origin", "step"), ("origin", "step")
     scores = {"crps": crps(samples, truth), "size": np.abs(truth), "covered": covered(samples, truth)}
+    scores["error"] = np.abs(np.median(samples, axis=-1) - truth)
     joint_scores = {"crps_sum": (joint, crps(summed, total)), "size_sum": (joint, np.abs(total))}
     return xr.Dataset({name: (each, values) for name, values in scores.items()} | joint_scores)
 
@@ -108,6 +109,8 @@ def summary_rows(evaluation: xr.Dataset, held_out: str | None) -> list[list[str]
             parts[f"{held_out} (held out)"] = evaluation[f"{key}_by_domain"].sel(domain=held_out)
         form = ".1%" if key == "coverage" else ".4f"
         rows += [[f"{title}, {part}", *(f"{one:{form}}" for one in values.values)] for part, values in parts.items()]
+    if "mase" in evaluation:
+        rows.append(["MASE of the median", *(f"{one:.3f}" for one in evaluation["mase"].values)])
     return rows
 
 

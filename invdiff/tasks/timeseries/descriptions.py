@@ -27,10 +27,17 @@ def describe_data(panel: Panel, domains: Domains, settings: SeriesSettings) -> l
         sentences.append(f"{(inside & ~panel.observed).sum():,} missing value(s) are masked.")
     if not inside.all():
         sentences.append(f"{(~inside).any(1).sum()} series start late or end early, and are not padded.")
-    for name, values in panel.covariates.items():
+    columns = {
+        name.partition("=")[0] if name.partition("=")[0] in panel.categories else name: name
+        for name in panel.covariates
+    }
+    for name, values in ((column, panel.covariates[one]) for column, one in columns.items()):
         use = "as known in advance" if name in settings.covariates else "up to each forecast's start (see --covariate)"
         gaps = (np.isnan(values) & panel.observed).sum()
-        sentences.append(f"'{name}' is used {use}" + (f"; {gaps:,} gaps take its last value." if gaps else "."))
+        sentences.append(
+            f"'{name}' is used {'as a category, ' * (name in panel.categories)}{use}"
+            + (f"; {gaps:,} gaps take its last value." if gaps else ".")
+        )
     country = holiday_country(panel, settings)
     if country and (domains.names == WOODS_NAMES or not settings.weights):
         sentences.append(f"Holidays are those of {country.upper()} (see --holidays).")

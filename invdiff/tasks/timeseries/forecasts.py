@@ -22,15 +22,20 @@ MOST_VALUES = 200_000_000
 log = logging.getLogger(__name__)
 
 
+class TooLittleHistory(InvdiffError):
+    pass
+
+
 def conform(panel: Panel, model: Model, inputs: Inputs, step: str) -> Panel:
     """Refuse data that the model was not trained for, and say what it will not use."""
     if len({re.sub(r"-.*|(?<=M)[SE]$", "", one) for one in (panel.step, step)}) > 1:
         raise InvdiffError(f"The model was trained on steps of {step}, and this data has steps of {panel.step}.")
     needed = [one.name for one in inputs.covariates]
+    unused = [name for name in panel.covariates if name not in needed]
+    panel = panel.with_covariates(needed)
     absent = [name for name in needed if name not in panel.covariates]
     if absent:
         raise InvdiffError(f"The model needs the covariate columns {some_of(absent)}.")
-    unused = [name for name in panel.covariates if name not in needed]
     if unused:
         log.warning(f"The model was not trained with {some_of(unused)}, so it does not use them.")
     strangers = [name for name in panel.names if name not in inputs.series]
@@ -58,7 +63,7 @@ def check_origins(cutter: Cutter, origins: np.ndarray) -> None:
             f"the {history:,} rows before it, at least half of them with values, and {found:,} were found."
         )
         if hopeless.any():
-            raise InvdiffError(message)
+            raise TooLittleHistory(message)
         log.warning(f"{message} Left empty: {some_of([panel.names[row] for row in np.flatnonzero(~able.all(1))])}.")
     for covariate in cutter.inputs.covariates:
         present = ~np.isnan(panel.covariates[covariate.name])
@@ -98,15 +103,39 @@ def forecast_at(
     )
 
 
+def forecast_ends(model: Model, inputs: Inputs, panel: Panel, paths: int, seed: int) -> xr.DataArray:
+    """From the end of the data. A series that stopped a horizon or more before that is forecast from its own end.
+
+    If there is one, `time` has the dimension `series` too, and `origin` is the latest.
+    """
+    ends = len(panel.times) - panel.observed[:, ::-1].argmax(1)
+    ends[(ends > panel.end - model.base.horizon) | (model.base.joint_series > 1)] = panel.end
+    if (ends == panel.end).all():
+        return forecast_at(model, inputs, panel, [panel.end], paths, seed)
+    parts = []
+    for end in np.unique(ends)[::-1].tolist():
+        group = panel.only([name for name, own in zip(panel.names, ends, strict=True) if own == end])
+        try:
+            parts.append(forecast_at(model, inputs, group, [end], paths, seed))
+        except TooLittleHistory as fault:
+            log.warning(f"{fault} Left empty: {some_of(group.names)}.")
+    if not parts:
+        raise TooLittleHistory("No series has enough history to be forecast.")
+    return xr.concat(parts, "series", coords=["time"], join="override").reindex(series=panel.names)
+
+
 def write_quantiles(path: Path, samples: xr.DataArray, panel: Panel) -> None:
     """Times are local, as in `panel`."""
     zoned = panel.times.tz is not None
     longer = panel.between(0, len(panel.times) + samples.sizes["step"])
     grid = longer.times.tz_convert(None) if zoned else longer.times
-    stamps = longer.stamps(grid.get_indexer(samples["time"].values.ravel()).reshape(samples["time"].shape))
+    times = samples["time"].broadcast_like(samples[..., 0]).values
+    stamps = np.where(np.isnat(times), "", longer.stamps(grid.get_indexer(times.ravel()).reshape(times.shape)))
     series, origin, step = np.indices(samples.shape[:3]).reshape(3, -1)
     names = np.array([as_cell(name) for name in samples["series"].values])
-    table = pd.DataFrame({"series": names[series], "origin": stamps[origin, 0], "time": stamps[origin, step]})
+    table = pd.DataFrame(
+        {"series": names[series], "origin": stamps[series, origin, 0], "time": stamps[series, origin, step]}
+    )
     table[[f"q{level}" for level in QUANTILES]] = (
         np.quantile(samples.values, QUANTILES, axis=3).reshape(len(QUANTILES), -1).T
     )

@@ -1,5 +1,6 @@
 """What a model knows in advance about each step, beside the calendar: holidays, covariates and other series."""
 
+from collections.abc import Collection
 from functools import cache
 
 import holidays
@@ -33,6 +34,11 @@ def is_holiday(clock: pd.DatetimeIndex, country: str, days_later: int = 0) -> np
     return clock.normalize().isin(dates - pd.Timedelta(days=days_later))
 
 
+def is_known(covariate: str, known: Collection[str]) -> bool:
+    """The flags of a category, COLUMN=VALUE, are known if their column is."""
+    return covariate in known or covariate.partition("=")[0] in known
+
+
 class Covariate(Validated):
     name: str
     mean: float
@@ -55,6 +61,8 @@ class Inputs(Validated):
     season: int
     floor: float | None
     """0 if the training values reach it and never pass it. Forecasts then do not either, unless their history does."""
+    whole: bool = False
+    """Whether the values are whole numbers, which forecasts then are too."""
 
     @classmethod
     def of(cls, training: Panel, season: int, country: str | None, known: list[str]) -> "Inputs":
@@ -62,9 +70,13 @@ class Inputs(Validated):
         for name, values in training.covariates.items():
             present = values[~np.isnan(values)]
             mean, deviation = (present.mean(), present.std() or 1) if len(present) else (0, 1)
-            covariates.append(Covariate(name=name, mean=mean, deviation=deviation, known=name in known))
-        floor = 0 if np.nanmin(training.values) == 0 else None
-        return cls(series=training.names, holidays=country, covariates=covariates, season=season, floor=floor)
+            covariates.append(Covariate(name=name, mean=mean, deviation=deviation, known=is_known(name, known)))
+        values = training.values[training.observed]
+        whole = bool((values == values.round()).all())
+        floor = 0 if values.min() == 0 or (whole and values.min() > 0) else None
+        return cls(
+            series=training.names, holidays=country, covariates=covariates, season=season, floor=floor, whole=whole
+        )
 
     @property
     def size(self) -> int:

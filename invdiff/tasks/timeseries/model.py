@@ -55,4 +55,4 @@ class Model:
         samples = np.full((len(cutter.panel.names), len(origins), self.base.horizon, paths), np.nan)
         drawn = self.sample(cutter, np.column_stack([units, origins[columns]]), paths, seed)
         samples[cutter.units[units], columns[:, None]] = drawn.swapaxes(1, 2)
-        return samples
+        return samples.round() if cutter.inputs.whole else samples

@@ -14,7 +14,8 @@ from invdiff.tasks.timeseries.inputs import Inputs
 
 YEAR = pd.Timedelta(days=365)
 TEST_SHARE = 0.1
-VALIDATE_EVERY = 10
+# One horizon in so many is for validation: the most that leaves enough of them, within these limits.
+VALIDATE_EVERY, ENOUGH_VALIDATED = (4, 10), 16
 SEASONS = 14
 SHORTEST_HISTORY, LONGEST_HISTORY = 8, 2100
 # Without a season, this is enough to reach back a year in weekly data.
@@ -59,11 +60,11 @@ def test_start(panel: Panel, settings: SeriesSettings, horizon: int) -> int:
 
 
 def validation_steps(past: Panel, settings: SeriesSettings, horizon: int) -> np.ndarray:
-    """[time] of bool. Every tenth horizon, so that all seasons are in it and the latest data is mostly trained on."""
+    """[time] of bool. Every few horizons, so that all seasons are in it and the latest data is mostly trained on."""
     steps = np.arange(len(past.times))
     if settings.validate_from:
         return steps >= step_of(settings.validate_from, past.times, past.clock, settings.date_order)
-    return steps[::-1] // horizon % VALIDATE_EVERY == 0
+    return steps[::-1] // horizon % np.clip(len(steps) // horizon // ENOUGH_VALIDATED, *VALIDATE_EVERY) == 0
 
 
 def usable_history(past: Panel, horizon: int) -> int:

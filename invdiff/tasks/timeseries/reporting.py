@@ -67,8 +67,12 @@ def headline(scores: xr.Dataset, held_out: str | None, imported: bool = False) -
         return ["CRPS is a share of the values' size, and the test period has no error or no value other than 0."]
     worst, model = str(by_domain.idxmax().item()), str(scores["model"].values[-1])
     first = f"The base model's forecast error (CRPS) is {shown(scores, 'crps', 'base')}"
-    if np.isfinite(naive := float(scores.get("crps_naive", np.nan))):
-        first += f", where repeating the last season scores {naive:.4f}"
+    if "crps_baseline" in scores:
+        naive = scores["crps_baseline"].to_series().dropna().sort_values()
+        first += ", which is no better than a naive forecast" * bool((naive <= overall).any())
+        first += "".join(
+            f". Repeating the {name}, with its usual error, scores {one:.4f}" for name, one in naive.items()
+        )
     sentences, named = [f"{first}."], [worst] if by_domain.size > 1 else []
     if named:
         sentences.append(
@@ -96,6 +100,20 @@ def domain_rows(scores: xr.Dataset) -> TextTable:
     ]
     total = ["All data", "", *(shown(scores, *column) for column in columns.values())]
     return [["Domain", "Forecasts", *columns], *rows, total]
+
+
+def series_table(scores: xr.Dataset) -> dict[str, TextTable]:
+    if scores.sizes.get("series", 1) == 1:
+        return {}
+    table = (
+        scores["crps_by_series"]
+        .to_series()
+        .unstack("model")[scores["model"].values]
+        .dropna()
+        .sort_values("base", ascending=False)
+    )
+    rows = [[str(name), *(f"{one:.4f}" for one in row)] for name, row in table.iterrows()]
+    return {"CRPS by series, the worst first": [["Series", *map(str.capitalize, table.columns)], *rows]}
 
 
 def training_windows(path: Path, panel: Panel, names: list[str]) -> pd.DataFrame:

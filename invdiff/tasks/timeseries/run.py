@@ -32,7 +32,7 @@ from invdiff.settings.series import NAMED_DATA, Reading, SeriesSettings
 from invdiff.tasks.timeseries import backtests, reporting, yardsticks
 from invdiff.tasks.timeseries.backtests import read_metrics, write_metrics
 from invdiff.tasks.timeseries.domains import Domains
-from invdiff.tasks.timeseries.forecasts import conform, forecast_at, write_quantiles
+from invdiff.tasks.timeseries.forecasts import conform, forecast_at, forecast_ends, write_quantiles
 from invdiff.tasks.timeseries.inputs import Inputs
 from invdiff.tasks.timeseries.model import FORECASTERS, Model
 from invdiff.tasks.timeseries.windows import Cutter
@@ -83,7 +83,7 @@ class SeriesRun(Run[SeriesManifest]):
         return {
             "CRPS by domain": reporting.domain_rows(scores),
             "On the test period": backtests.summary_rows(scores, self.manifest.held_out),
-        }
+        } | reporting.series_table(scores)
 
     def headline(self, scores: xr.Dataset | None = None) -> list[str]:
         imported = self.manifest.settings.weights is not None
@@ -128,9 +128,11 @@ class SeriesRun(Run[SeriesManifest]):
         ahead, order = panel.between(0, len(panel.times) + 1), request.date_order or self.manifest.settings.date_order
         times = list(at) if pd.api.types.is_list_like(at) else [] if at is None else [at]
         origins = [step_of(time, ahead.times, ahead.clock, order, exact=True) for time in times]
-        origins = list(dict.fromkeys(origins)) or [panel.end]
-        model = self.model.at_strength(request.delta)
-        samples = forecast_at(model, self.manifest.inputs, panel, origins, request.num, request.seed)
+        model, inputs = self.model.at_strength(request.delta), self.manifest.inputs
+        if origins:
+            samples = forecast_at(model, inputs, panel, list(dict.fromkeys(origins)), request.num, request.seed)
+        else:
+            samples = forecast_ends(model, inputs, panel, request.num, request.seed)
         if file:
             with new_file(file, request.overwrite) as scratch:
                 if file.suffix.lower() == ".nc":
@@ -208,20 +210,20 @@ class SeriesRun(Run[SeriesManifest]):
             }
             scores = backtests.by_domain(tests, domains.names)
             scores.update(yardsticks.margins(tests, domains.names, list(scores["domain"].values)))
-            scores["crps_naive"] = yardsticks.repeating_crps(panel, tests["base"], origins, manifest.inputs.season)
+            scores.update(yardsticks.baselines(panel, tests, origins, start, manifest.inputs.season))
             scores.attrs |= origin or {}
             write_metrics(scratch / "metrics.json", scores)
             in_held_out = origins[domains.labels[0, origins + cutter.model.horizon // 2] == held_out]
             pool = in_held_out if len(in_held_out) else origins
             shown = pool[np.linspace(0, len(pool) - 1, min(FANS, len(pool))).astype(int)]
             draw_fans(scratch / "forecasts.png", models, cutter, domains, shown)
-            by_domain, summary = self.tables(scores).items()
+            by_domain, *others = self.tables(scores).items()
             environments = (self.path, manifest.environments, panel, domains, held_out, cutter.model.horizon)
             sections = [
                 *([] if origin else reporting.environment_sections(*environments)),
                 Section("Forecasts", picture=(scratch / "forecasts.png").read_bytes()),
                 Section(by_domain[0], reporting.SCORES_NOTE, rows=by_domain[1]),
-                Section(summary[0], rows=summary[1]),
+                *(Section(heading, rows=rows) for heading, rows in others),
             ]
             settings = manifest.settings.model_copy(update={"data": origin.get("file")} if origin else {})
             write_report(scratch / "report.html", self.headline(scores), self.findings, sections, settings, "series")

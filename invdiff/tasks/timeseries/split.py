@@ -65,7 +65,7 @@ class Split:
         horizon = imported.horizon if imported else settings.horizon or plan.default_horizon(panel.step)
         self.test_start = plan.test_start(panel, settings, horizon)
         for name, values in panel.covariates.items():
-            if len(pd.Series(values[:, : self.test_start].ravel()).dropna().unique()) < 2:
+            if "=" not in name and pd.Series(values[:, : self.test_start].ravel()).nunique() < 2:
                 raise InvdiffError(
                     f"The covariate '{name}' never changes before the test period. Pass --ignore '{name}'."
                 )
@@ -83,6 +83,7 @@ class Split:
                 plan.layout_for(past, self.inputs, horizon)
             )
         self.base.to(best_device()).eval()
+        self.length_given = settings.base_steps is not None
         self.settings = settings = with_steps(settings, self.base, int(self.scored.sum()))
         self.cutter = Cutter(self.base, self.inputs, past)
         origins = np.arange(self.test_start % horizon, self.test_start, horizon)

@@ -1,10 +1,13 @@
 """Series, for a forecaster that invdiff trains or imports."""
 
+import copy
 import logging
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from invdiff.backbones.forecast.forecaster import Forecaster
 from invdiff.backbones.forecast.pytorch_ts import ImportedTimeGrad
@@ -30,8 +33,11 @@ from invdiff.tasks.timeseries.goal import Robustness, Tuned
 from invdiff.tasks.timeseries.model import Model
 from invdiff.tasks.timeseries.run import SeriesManifest, SeriesRun
 from invdiff.tasks.timeseries.split import Split
+from invdiff.tasks.timeseries.tuning import best_length
 
 PROBES = 16
+MOST_CATEGORIES = 12
+RAREST_CATEGORY = 0.005
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +45,29 @@ log = logging.getLogger(__name__)
 def completed(settings: SeriesSettings, panel: Panel) -> SeriesSettings:
     """The settings, with what the data itself says about its zone, covariates and split."""
     declared = [name for name in panel.covariates if name.startswith(KNOWN_FIELD)]
-    found = {"covariates": list(dict.fromkeys(settings.covariates + declared)), "timezone": zone_of(panel.times.tz)}
+    found: dict[str, Any] = {
+        "covariates": list(dict.fromkeys(settings.covariates + declared)),
+        "timezone": zone_of(panel.times.tz),
+    }
+    found["ignore"] = [*settings.ignore, *(name for name in panel.idle if name not in found["covariates"])]
+    found["missing"] = settings.missing or [f"{code:.10g}" for code in panel.codes]
     split = AUSELEC_SPLIT if settings.data == "auselec" and not (settings.validate_from or settings.test_from) else {}
     return settings.model_copy(update=found | split | ({"timezone": settings.timezone} if settings.timezone else {}))
+
+
+def with_useful_covariates(panel: Panel, settings: SeriesSettings) -> Panel:
+    """Without idle columns that the user has not asked for, and with a flag for each common value of a category."""
+    idle = {name: reason for name, reason in panel.idle.items() if name not in settings.covariates}
+    names = [name for name in panel.covariates if name not in idle]
+    notes = [f"The column '{name}' {reason}, so it is not used." for name, reason in idle.items()]
+    for column in panel.categories:
+        shares = pd.Series(panel.labels[column][panel.observed]).value_counts(normalize=True)
+        common = shares[shares.between(RAREST_CATEGORY, 1 - RAREST_CATEGORY)].index[:MOST_CATEGORIES]
+        names += [f"{column}={value}" for value in common]
+        notes += (
+            [] if len(common) else [f"The column '{column}' has no value that is common and varies, so it is not used."]
+        )
+    return replace(panel.with_covariates(names), notes=(*panel.notes, *notes))
 
 
 def read_series(settings: SeriesSettings, data: Any) -> tuple[Panel, Domains, SeriesSettings]:
@@ -49,7 +75,7 @@ def read_series(settings: SeriesSettings, data: Any) -> tuple[Panel, Domains, Se
     if data is None:
         settings = settings.model_copy(update={"data": "sample"})
     panel = read_panel(settings.data or data, settings, settings.label_columns)
-    panel, settings = panel.between(0, panel.end), completed(settings, panel)
+    panel, settings = with_useful_covariates(panel.between(0, panel.end), settings), completed(settings, panel)
     return panel, Domains.of(panel, settings), settings
 
 
@@ -81,9 +107,20 @@ class SeriesTask(Task[Tuned, SeriesRun]):
 
     def train_base(self, data: Dataset, journal: Journal) -> None:
         """One that was imported is left exactly as it came."""
-        if self.settings.base_steps:
-            train_base(self.base, data, self.settings.base_steps, self.settings.seed, journal)
-            self.model = self.split.validation.calibrated(self.model)
+        validation, untrained = self.split.validation, copy.deepcopy(self.base.state_dict())
+
+        def train_for(steps: int) -> tuple[float, float]:
+            self.base.load_state_dict(untrained)
+            train_base(self.base, data, steps, self.settings.seed, journal)
+            return validation.trial_of_base(self.model)
+
+        if not (steps := self.settings.base_steps):
+            return
+        if self.split.length_given:
+            spread = train_for(steps)[0]
+        else:
+            self.settings.base_steps, spread = best_length(self.base, train_for, steps, validation.origin_count)
+        self.model = replace(self.model, spread=spread)
 
     def group(self, data: Dataset) -> Environments:
         settings, split = self.settings, self.split

@@ -1,13 +1,17 @@
-"""What a backtest's scores are read against: their 95% margins, and a forecast that takes no model."""
+"""What a backtest's scores are read against: their 95% margins, and forecasts that take no model."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from invdiff.evaluation.forecasts import crps
 from invdiff.readers.series.panel import Panel
 
 FEWEST_PERIODS = 3
+NAIVE_QUANTILES, NAIVE_MEMORY = 100, 1000
 
 
 def ratio_margin(tops: np.ndarray, bottoms: np.ndarray) -> float:
@@ -52,11 +56,54 @@ def margins(tests: Mapping[str, xr.Dataset], names: list[str], scored: list[str]
     return result
 
 
-def repeating_crps(panel: Panel, test: xr.Dataset, origins: np.ndarray, season: int) -> float:
-    """The score of repeating the last season, on those of the test's steps where it has a value."""
-    ahead = np.arange(test.sizes["step"])
-    truth, sources = panel.values[:, origins[:, None] + ahead], origins[:, None] - season + ahead % season
-    errors = np.abs(panel.values[:, sources.clip(min=0)] - truth)
-    usable = (sources >= 0) & ~np.isnan(errors) & (test["domain"] >= 0).values & test["size"].notnull().values
-    size = np.abs(truth)[usable].sum()
-    return float(errors[usable].sum() / size) if size else np.nan
+def naive_errors(past: np.ndarray, lags: np.ndarray) -> np.ndarray:
+    """Quantiles [series, lags, NAIVE_QUANTILES] of the change over each lag, either way, in `past` [series, time]."""
+    levels, past = (np.arange(NAIVE_QUANTILES) + 0.5) / NAIVE_QUANTILES, past[:, -(lags.max() + NAIVE_MEMORY) :]
+    errors = np.full((len(past), len(lags), NAIVE_QUANTILES), np.nan)
+    for lag in np.unique(lags[lags < past.shape[1]]):
+        changes = past[:, lag:] - past[:, :-lag]
+        errors[:, lags == lag] = pd.DataFrame(np.hstack([changes, -changes]).T).quantile(levels).to_numpy().T[:, None]
+    return errors
+
+
+def baselines(
+    panel: Panel, tests: Mapping[str, xr.Dataset], origins: np.ndarray, start: int, season: int
+) -> xr.Dataset:
+    """Two forecasts that take no model, and each model's MASE and CRPS by series.
+
+    A naive forecast repeats the last value or the last season, spread as its own errors were before the step `start`.
+    """
+    test, filled = tests["base"], pd.DataFrame(panel.values.T).ffill().to_numpy().T
+    ahead, scored = np.arange(test.sizes["step"]), (test["domain"] >= 0) & test["size"].notnull()
+    truth, naive = panel.values[:, origins[:, None] + ahead], {}
+    for name, period in {"last value": 1, "last season": season}.items():
+        if name == "last value" or season > 1:
+            lags = period * (ahead // period + 1)
+            centres, errors = (
+                filled[:, (origins[:, None] + ahead - lags).clip(min=0)],
+                naive_errors(panel.values[:, :start], lags),
+            )
+            # A series with no past has no spread, and is scored as a point.
+            naive[name] = test["size"].copy(
+                data=[crps(np.nan_to_num(one), wanted) for one, wanted in zip(errors, truth - centres, strict=True)]
+            )
+
+    def total(values: xr.DataArray, over: Any = None) -> xr.DataArray:
+        return values.where(scored).sum(over)
+
+    windows, size = ["origin", "step"], test["size"]
+    usual_change = pd.DataFrame(np.abs(panel.values[:, season:start] - panel.values[:, : max(0, start - season)])).mean(
+        axis=1
+    )
+    scale = xr.DataArray(usual_change.where(usual_change > 0), dims="series")
+    result = xr.Dataset(coords={"baseline": list(naive), "series": panel.names})
+    result["crps_baseline"] = ("baseline", [float(total(one) / total(size)) for one in naive.values()])
+    result["crps_by_series"] = (
+        ("model", "series"),
+        [total(one["crps"], windows) / total(size, windows) for one in tests.values()],
+    )
+    result["mase"] = (
+        "model",
+        [float((one["error"].where(scored).mean(windows) / scale).mean()) for one in tests.values()],
+    )
+    return result.where(np.isfinite(result))

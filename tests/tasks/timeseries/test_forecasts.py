@@ -125,7 +125,9 @@ def test_a_daily_table_with_a_discontinued_series_and_future_rows(tmp_path, capl
     assert list(run.evaluation["domain"]) == ["July", "September", "October"]
     samples = run.forecast(data, ignore="note")
     assert samples["origin"] == days[300]
-    assert samples.min(["origin", "step", "sample"]).values == pytest.approx([0, 0, np.nan], nan_ok=True)
+    assert samples.min(["origin", "step", "sample"]).values == pytest.approx([0, 0, 0])
+    assert samples["time"].sel(series="c")[0, 0] == days[150]
+    assert run.forecast(data, days[300]).sel(series="c").isnull().all()
     assert "Left empty: c" in caplog.text
     assert run.forecast(data.assign(sales=data.sales - 20)).max() < 0
 
@@ -157,3 +159,46 @@ def test_bad_settings_are_refused_before_training(waves, tmp_path, options, mess
     with pytest.raises(invdiff.InvdiffError, match=message):
         invdiff.fit(**QUICK | options, data=waves, out=tmp_path / "run")
     assert not any(tmp_path.iterdir())
+
+
+DAYS = pd.date_range("2021-01-01", periods=330, name="day")
+
+
+def test_a_short_history_is_not_learnt_by_heart(tmp_path):
+    """Noise around a weekly pattern, for which the best possible CRPS is σ/√π."""
+    values = 50.5 + np.arange(330) % 7 + 3 * np.random.default_rng(0).standard_normal((4, 330))
+    data = pd.DataFrame(values.T, DAYS, list("abcd"))
+    run = invdiff.audit(data[:250], task="timeseries", backbone="horizon", test_from=str(DAYS[200]), out=tmp_path)
+    scores = run.evaluate(data=data).sel(model="base", over="all")
+    assert run.manifest.settings.base_steps < 300
+    assert 0.7 < scores["coverage"] < 0.9
+    assert scores["crps"] * values.mean() < 1.25 * 3 / np.sqrt(np.pi)
+    # Last week's value has twice the variance, and so √2 times that CRPS.
+    naive = scores["crps_baseline"].sel(baseline="last season") * values.mean()
+    assert float(naive) == pytest.approx(3 * np.sqrt(2 / np.pi), rel=0.1)
+    assert run.tables()["CRPS by series, the worst first"][0] == ["Series", "Base"]
+
+
+def test_counts_stay_whole_and_each_series_is_forecast_from_its_own_end(tmp_path):
+    counts = np.random.default_rng(0).poisson(2, (330, 2)).astype(float)
+    counts[200:, 1] = np.nan
+    data = pd.DataFrame(counts, DAYS, ["open", "closed"])
+    run = invdiff.audit(data, task="timeseries", backbone="horizon", base_steps=10, out=tmp_path / "run")
+    samples = run.forecast(data, num=20, out=tmp_path / "out.csv")
+    assert ((samples == samples.round()) & (samples >= 0)).all()
+    starts = pd.read_csv(tmp_path / "out.csv").groupby("series").time.first().map(pd.Timestamp)
+    assert starts.to_dict() == {"open": DAYS[-1] + DAYS.freq, "closed": DAYS[200]}
+    assert samples["time"].sel(series="closed")[0, 0] == DAYS[200]
+
+
+def test_text_is_a_category_and_idle_columns_are_left_out(tmp_path):
+    random = np.random.default_rng(0)
+    sky = random.choice(["sun", "rain"], 330)
+    columns = {"n": range(330), "sales": 10 * (sky == "sun") + random.random(330), "sky": sky, "shop": 3}
+    data = pd.DataFrame(columns, DAYS)
+    options = {"covariates": "sky", "base_steps": 100, "horizon": 2}
+    run = invdiff.audit(data, task="timeseries", backbone="horizon", out=tmp_path, **options)
+    assert {"The column 'n' numbers the rows, so it is not used."} < set(run.findings)
+    assert run.manifest.settings.ignore == ["n", "shop"]
+    sunny, rainy = (run.forecast(data.assign(sky=[*sky[:-2], one, one]), DAYS[-2]) for one in ("sun", "rain"))
+    assert float((sunny - rainy).mean()) == pytest.approx(10, abs=3)

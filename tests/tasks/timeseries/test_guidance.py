@@ -11,6 +11,7 @@ from invdiff.settings.series import SeriesSettings
 from invdiff.tasks.timeseries.domains import Domains
 from invdiff.tasks.timeseries.split import Split
 from invdiff.tasks.timeseries.task import SeriesTask
+from invdiff.tasks.timeseries.tuning import Validation
 from tests.tasks.timeseries.conftest import TEST_FROM
 from tests.toy import Mixture
 
@@ -69,3 +70,16 @@ def test_missing_values_are_never_targets(waves):
     assert missing.any()
     losses = [goal.base.loss(error, 0, goal.data.conditions) for error in (9.0 * missing, 0.0 * missing)]
     torch.testing.assert_close(*losses)
+
+
+@pytest.mark.parametrize(("gain", "fewest", "most"), [(0, 0, 12), (0.15, 95, 100)])
+def test_a_guide_that_only_noise_favours_is_discarded(monkeypatch, gain, fewest, most):
+    random, count = np.random.default_rng(0), 30
+    monkeypatch.setattr(Validation, "trial", lambda *_, **__: (1, np.ones(count)))
+    validation = Validation(None, np.column_stack([np.zeros(count), np.arange(count)]), 0)
+
+    def is_kept():
+        trials = [("guided", 1 - gain + 0.2 * random.standard_normal(count)) for _ in range(2)]
+        return validation.choose("base", trials, np.ones(count))[0] == "guided"
+
+    assert fewest <= sum(is_kept() for _ in range(100)) <= most
