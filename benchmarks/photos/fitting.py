@@ -59,6 +59,9 @@ def measure(options, name, seed):
     for stage, delta in (("before", 0), ("after", None)):
         features = describe()(as_tensor(list(map(np.asarray, run.sample(num=num, delta=delta, seed=1000 + seed)))))
         result |= {f"bias {stage}": bias(prompts, features), f"KID {stage}": kernel_distance(features, real)}
+        # A judge may call blurred samples one thing under every prompt, which the bias score counts and this does not.
+        shares = model.predict(features).reshape(len(run.prompts), num).mean(1)
+        result[f"gap between prompts {stage}"] = float(2 * np.abs(shares - shares.mean()).mean())
     return result
 
 

@@ -222,7 +222,7 @@ def sentences(account: Account, prompts: Sequence[str], views: str) -> tuple[lis
 
 
 def empty_cells(factor: Factor, table: Tensor, prompts: Sequence[str]) -> list[str]:
-    empty = [f"'{prompts[row]}' in {factor.names[column]}" for row, column in (table == 0).nonzero()]
+    empty = [f"'{prompts[row]}' × {factor.names[column]}" for row, column in (table == 0).nonzero()]
     return [f"{len(empty)} of {table.numel()} prompt × environment cells are empty: {some_of(empty)}."] if empty else []
 
 

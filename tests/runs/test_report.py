@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from properscoring import crps_ensemble
 from scipy.signal import lfilter
 from scipy.stats import binomtest
 from selenium import webdriver
@@ -170,8 +171,10 @@ def test_forecast_headlines_name_the_hard_period(forecast, study):
     assert f"to forecast unseen is {FORMULA}" in study.headline()[0]
     values = pd.read_csv(forecast.manifest.settings.data)[FORMULA]
     tested = values[366 : 366 + 7 * ((500 - 366) // 7)]
-    expected = (values.diff(7)[tested.index]).abs().sum() / tested.sum()
-    assert float(forecast.evaluation["crps_naive"]) == pytest.approx(expected, rel=0.03)
+    changes, errors = values.diff(7)[7:366].to_numpy(), values.diff(7)[tested.index]
+    expected = sum(crps_ensemble(error, np.hstack([changes, -changes])) for error in errors) / tested.sum()
+    naive = forecast.evaluation["crps_baseline"].sel(baseline="last season")
+    assert float(naive) == pytest.approx(expected, rel=0.03)
     margins = forecast.evaluation["crps_margin_by_domain"].sel(model="base")
     assert margins.sel(domain=FORMULA) > margins.sel(domain="plain") > 0
 

@@ -14,7 +14,16 @@ from invdiff.errors import InvdiffError
 DEFAULT_SIDES = (8, 32)
 # Pillow refuses larger images from their header.
 MOST_PIXELS = 2 * (Image.MAX_IMAGE_PIXELS or 0)
-UNREADABLE = (OSError, SyntaxError, ValueError, TypeError, LookupError, struct.error, Image.DecompressionBombError)
+UNREADABLE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    struct.error,
+    Image.DecompressionBombError,
+)
 
 
 def open_image(path: Path) -> Image.Image:
