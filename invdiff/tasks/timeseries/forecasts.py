@@ -75,7 +75,7 @@ def check_origins(cutter: Cutter, origins: np.ndarray) -> None:
             where = f"the {cutter.model.horizon} steps from" if covariate.known else "the history before"
             raise InvdiffError(
                 f"The covariate '{covariate.name}' needs values for {where} {panel.stamps(origins[column])} "
-                f"in '{panel.names[series]}'. TextTable of the future may leave the target empty."
+                f"in '{panel.names[series]}'. Rows of the future may leave the target empty."
             )
 
 

@@ -44,7 +44,7 @@ class RunPredictor(Predictor):
         order = list(table["item_id"].unique())
         numbered = [str(number) for number in range(len(self.inputs.series))]
         if order == numbered and not set(order) & set(self.inputs.series):
-            # TextTable of a joint target, and entries without ids, stand for the run's series in order.
+            # Rows of a joint target, and entries without ids, stand for the run's series in order.
             order = self.inputs.series
             table["item_id"] = table["item_id"].map(dict(zip(numbered, order, strict=True)))
         samples = self.forecast(table, start.to_timestamp(), num).isel(origin=0).sel(series=order).values

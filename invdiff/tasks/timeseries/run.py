@@ -116,6 +116,9 @@ class SeriesRun(Run[SeriesManifest]):
     @takes(ForecastRequest)
     def forecast(self, request: ForecastRequest) -> xr.DataArray:
         """samples(series, origin, step, sample) from each time in `at`, or from the end of the data."""
+        return self._forecast(request)
+
+    def _forecast(self, request: ForecastRequest) -> xr.DataArray:
         data, at, file = request.data, request.at, request.out and request.out.expanduser()
         if file:
             if file.suffix.lower() not in (".nc", ".csv"):
@@ -146,13 +149,11 @@ class SeriesRun(Run[SeriesManifest]):
         from invdiff.tasks.timeseries.predictor import RunPredictor
 
         def forecast(table: pd.DataFrame, at: pd.Timestamp, num: int | None) -> xr.DataArray:
-            columns: dict[str, Any] = {
-                "time_column": "time",
-                "series_column": "item_id",
-                "target": "target",
-                "timezone": None,
-            }
-            return self.forecast(table, at, num=num or DEFAULT_PATHS, delta=delta, seed=seed, **columns)
+            columns = {"time_column": "time", "series_column": "item_id", "target": "target"}
+            paths = num or DEFAULT_PATHS
+            request = ForecastRequest.parse(dict(data=table, at=at, num=paths, delta=delta, seed=seed, **columns))
+            # Entries' times know no change of clocks, and `parse` would take None to mean the run's zone.
+            return self._forecast(request.model_copy(update={"timezone": None}))
 
         return RunPredictor(forecast, self.manifest.inputs, self.model.base.horizon)
 

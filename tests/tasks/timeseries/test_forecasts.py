@@ -60,6 +60,18 @@ def test_gluonts_evaluates_the_predictor(run, waves):
     assert scores.iloc[0, 0] == pytest.approx(NOISE * (2 / np.pi) ** 0.5 / 96, rel=0.3)
 
 
+def test_the_predictor_of_a_run_with_a_zone_takes_entries_across_a_change_of_clocks(tmp_path):
+    times = pd.date_range("2021-01-01", periods=1000, freq="h", tz="Australia/Sydney")
+    data = pd.DataFrame({"y": np.arange(1000.0) % 24}, times)
+    run = invdiff.fit(data, out=tmp_path / "run", **QUICK | {"test_from": None, "timezone": "Australia/Sydney"})
+    # GluonTS entries have every hour once, though Sydney's clocks repeat one on 4 April and skip one on 3 October.
+    for start in ("2021-03-20", "2021-09-20"):
+        history = pd.Series(np.arange(600.0) % 24, pd.date_range(start, periods=600, freq="h"))
+        (forecast,) = run.predictor().predict(PandasDataset({"y": history}))
+        assert forecast.start_date == pd.Period(start, "h") + 600
+        assert np.isfinite(forecast.samples).all()
+
+
 def test_awkward_series_give_sound_forecasts(run, waves):
     awkward = pd.DataFrame({"zero": 0.0, "flat": -7.0, "gappy": waves["west"].mask(np.arange(len(waves)) % 5 == 0)})
     samples = run.forecast(awkward, AT)
