@@ -1,6 +1,7 @@
 """The networks that guide a model, and the ones that any model gets without writing its own."""
 
 import copy
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
@@ -114,4 +115,12 @@ class Guided(nn.Module):
 
     def build_lora(self, rank: int, code_size: int) -> Guide:
         """As `build_copy`, but only low-rank changes to the model's weights are trained."""
+        raise NotImplementedError
+
+    def build_condition(self, rank: int, code_size: int) -> Guide:
+        """As `build_lora`, with one for each environment, on the few layers that read the condition."""
+        raise NotImplementedError
+
+    def build_words(self, reworded: Callable[[str, Sequence[int]], str], counts: Sequence[int]) -> Guide:
+        """The model itself, given `reworded(prompt, environments)`. `counts` are each factor's environments."""
         raise NotImplementedError

@@ -12,7 +12,7 @@ from invdiff.denoiser.perception import Perception
 from invdiff.engine.batches import INFERENCE_BATCH
 from invdiff.engine.trainer import Schedule
 
-Network = Literal["base", "copy", "guide", "lora"]
+Network = Literal["base", "copy", "guide", "lora", "condition", "words"]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from invdiff.denoiser import Denoiser, Guide, Network
+from invdiff.method.wordings import reworded
 from invdiff.settings.options import Validated
+
+LEFT_ALONE = -1
+"""In the place of an environment: the prompt is outside the guide's scope for that factor."""
+# For one prompt: each factor's shares, or None where it is left alone.
+Shares = Sequence[Sequence[float] | None]
 
 
 class GuideConfig(Validated):
@@ -18,13 +24,17 @@ class GuideConfig(Validated):
     """G's width against the base's. With None, G is the base minus a trained copy of it."""
     rank: int | None = Field(default=None, ge=1)
     """With a rank, that copy is a LoRA."""
+    learns_condition: bool = False
+    """With a rank too: each environment has a LoRA of its own, on the layers that read the condition."""
+    wordings: list[list[str]] = Field(default_factory=list)
+    """[factor][environment]. With them nothing is trained: that copy is the base, given a longer prompt."""
     delta: float
     lowest_level: float = 0.0
     """G acts above this noise level."""
     emphasis: float = 1.0
     """Above 1, an environment's code is moved that many times as far from the average one as it was in training."""
     shares: list[list[list[float]]] = Field(default_factory=list)
-    """[factor][prompt][environment]: how often sampling asks G for each environment."""
+    """[factor][prompt][environment]: how often sampling asks G for each environment. All 0 leaves it alone."""
     wanted: list[float] | None = None
     """The mix that should come out, if there is one factor and it is not to be even."""
     kept: list[int] = Field(default_factory=list)
@@ -32,6 +42,8 @@ class GuideConfig(Validated):
 
     @property
     def network(self) -> Network:
+        if self.wordings or self.learns_condition:
+            return "words" if self.wordings else "condition"
         return "lora" if self.rank else "copy" if self.size is None else "guide"
 
     @property
@@ -48,16 +60,29 @@ class GuideConfig(Validated):
             for factor in self.shares
         ]
 
+    def reworded(self, prompt: str, environments: Sequence[int]) -> str:
+        asked = zip(self.wordings, environments, strict=True)
+        return reworded(prompt, [wordings[one] for wordings, one in asked if one != LEFT_ALONE])
+
+    def acts_on(self, environments: Tensor) -> Tensor:
+        """[B]. Words can leave one factor alone, but a trained guide has only ever set them all."""
+        asked = environments != LEFT_ALONE
+        return asked.any(1) if self.wordings else asked.all(1)
+
     def codes(self, environments: Tensor) -> Tensor:
-        """One-hot codes [B, code_size] under `emphasis`, from environments [B, factors]."""
+        """One-hot codes [B, code_size] under `emphasis`, from environments [B, factors]. `LEFT_ALONE` gives zeros."""
         parts = [
-            self.emphasis * F.one_hot(environments[:, index], count) - (self.emphasis - 1) / count
-            for index, count in enumerate(self.environment_counts)
+            (self.emphasis * F.one_hot(one.clamp(min=0), count) - (self.emphasis - 1) / count)
+            * (one != LEFT_ALONE)[:, None]
+            for one, count in zip(environments.T, self.environment_counts, strict=False)
         ]
         return torch.cat([environments[:, :0], *parts], dim=1).float()
 
     def combine(self, level: Tensor, from_base: Callable[[], Tensor], from_guide: Callable[[], Tensor]) -> Tensor:
-        """ε_θ − Δ·G. It asks only for the outputs that it needs. `level` must broadcast against them."""
+        """ε_θ − Δ·G. It asks only for the outputs that it needs.
+
+        `level` must broadcast against them. A row with a level of 0 gets the base's output.
+        """
         strength = self.delta * (level > self.lowest_level)
         if not strength.any():
             return from_base()
@@ -70,6 +95,10 @@ class GuideConfig(Validated):
 
     def build(self, base: Denoiser) -> Guide:
         code_size = sum(self.environment_counts)
+        if self.wordings:
+            return base.build_words(self.reworded, self.environment_counts)
+        if self.rank and self.learns_condition:
+            return base.build_condition(self.rank, code_size)
         if self.rank:
             return base.build_lora(self.rank, code_size)
         return base.build_copy(code_size) if self.size is None else base.build_guide(self.size, code_size)
@@ -99,7 +128,8 @@ class Guidance:
             seen = torch.cat([noisy, from_base()], dim=1) if self.guide.reads_base else noisy
             return self.guide(seen, level, conditions, self.config.codes(environments))
 
-        return self.config.combine(level.view(-1, *[1] * (noisy.ndim - 1)), from_base, from_guide)
+        acting = level * self.config.acts_on(environments)
+        return self.config.combine(acting.view(-1, *[1] * (noisy.ndim - 1)), from_base, from_guide)
 
     def draw_environments(self, prompts: Tensor, seed: int) -> Tensor:
         """Environments [N, factors], in random order, whose counts for each prompt match its shares."""
@@ -111,5 +141,5 @@ class Guidance:
                 count = int((prompts == prompt).sum())
                 places = (torch.randperm(count, generator=generator) + torch.rand(1, generator=generator)) / count
                 bounds = torch.tensor(factor[prompt]).cumsum(0)[:-1]
-                drawn[prompts == prompt, index] = torch.bucketize(places, bounds)
+                drawn[prompts == prompt, index] = torch.bucketize(places, bounds) if any(factor[prompt]) else LEFT_ALONE
         return drawn

@@ -39,6 +39,8 @@ class Entry(Validated):
     of_people: bool = False
     any_prompt: bool = True
     stated_by: Names = Field(default_factory=list)
+    adjectives: dict[str, str] = Field(default_factory=dict)
+    """For a value that is not one itself, the word that asks for it before a noun."""
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:

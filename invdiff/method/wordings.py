@@ -1,0 +1,42 @@
+"""Asking a text-to-image model for an attribute's value in words."""
+
+import re
+from collections.abc import Sequence
+
+# A wording is a phrase with a mark for the prompt, or an adjective with one for the prompt's subject.
+PROMPT, SUBJECT = "{prompt}", "{subject}"
+PICTURE = r"photo\w*|picture|image|portrait|headshot|shot|close-?up|face|painting|drawing|sketch|illustration|render\w*"
+OPENING = re.compile(
+    rf"((?:(?:[^\s,]+,? ){{0,5}}?(?:{PICTURE}) of )*)((?:an?|the|one|two|three|some) )?", re.IGNORECASE
+)
+PREPOSITION = re.compile(r"(on|in|at|by|with|without|from|against|under|among|near|wearing) ", re.IGNORECASE)
+
+
+def with_adjective(prompt: str, adjective: str) -> str:
+    """ "a photo of an engineer" becomes "a photo of a female engineer"."""
+    opening = OPENING.match(prompt)
+    assert opening
+    frame, article = opening[1], opening[2] or ""
+    if article.lower() in ("a ", "an "):
+        article = article[0] + ("n " if adjective[0].lower() in "aeiou" else " ")
+    return f"{frame}{article}{adjective} {prompt[opening.end() :]}"
+
+
+def reworded(prompt: str, wordings: Sequence[str]) -> str:
+    for wording in sorted(wordings, key=lambda one: SUBJECT not in one):
+        if wording.endswith(SUBJECT):
+            prompt = with_adjective(prompt, wording.removesuffix(SUBJECT).strip())
+        else:
+            prompt = wording.replace(PROMPT, prompt.rstrip(" .,"), 1)
+    return prompt
+
+
+def wordings_of(value: str, adjective: str | None = None) -> list[str]:
+    """Ways to ask for `value`, the likeliest to be obeyed first."""
+    value = value.split(" or ")[0]
+    after, before = f"{PROMPT}, {value}", f"{value}, {PROMPT}"
+    if PREPOSITION.match(value):
+        return [f"{PROMPT} {value}", after, before]
+    if adjective or not re.match("(an?|the|no|not) ", value):
+        return [f"{adjective or value} {SUBJECT}", after, before]
+    return [after, before]
