@@ -79,9 +79,7 @@ def load(run: StrPath, backbone: StrPath | Callable[..., Any] | None = None) -> 
         from invdiff.tasks.timeseries.run import SeriesRun
         from invdiff.tasks.timeseries.study import Study
 
-        if backbone is not None:
-            raise InvdiffError(f"{folder} holds its own model, and takes no backbone.")
-        return (SeriesRun if task == "timeseries" else Study).load(folder)
+        return SeriesRun.load(folder, chosen) if task == "timeseries" else Study.load(folder)
     if task == "audit":
         from invdiff.tasks.image.audit_run import AuditRun
 
@@ -170,8 +168,8 @@ def _run(settings: DataSettings, data: Any, backbone: Any, workspace: "Workspace
         case StudySettings():
             from invdiff.tasks.timeseries.study import run_study
 
-            return run_study(settings, data, workspace)
+            return run_study(settings, data, backbone, workspace)
         case _:
             from invdiff.tasks.timeseries.task import SeriesTask
 
-            return through_pipeline(partial(SeriesTask.read, cast(SeriesSettings, settings), data))
+            return through_pipeline(partial(SeriesTask.read, cast(SeriesSettings, settings), data, backbone))

@@ -32,33 +32,38 @@ def _installed_class(name: str) -> Any:
         raise InvdiffError(f"The backbone '{name}' cannot be imported from {point.value}: {error}.") from error
 
 
-def _check_class(kind: type, name: str) -> None:
+def _check_class(kind: type, name: str, continuous: bool) -> None:
     if inspect.isabstract(kind):
         raise InvdiffError(f"{name} must define {', '.join(sorted(vars(kind)['__abstractmethods__']))}.")
     try:
-        inspect.signature(kind).bind("shape", "prompt_count")
+        inspect.signature(kind).bind("shape", "count")
     except TypeError:
-        raise InvdiffError(f"{name}'s constructor must take (shape, prompt_count). Or pass a trained model.") from None
+        wanted = "(shape, feature_count)." if continuous else "(shape, prompt_count). Or pass a trained model."
+        raise InvdiffError(f"{name}'s constructor must take {wanted}") from None
 
 
-def _try_out(model: "Denoiser", name: str, shape: Sequence[int], prompt_count: int) -> None:
+def _try_out(model: "Denoiser", name: str, shape: Sequence[int], count: int, continuous: bool) -> None:
     """A model made for other data is refused now, and not in the middle of a run."""
     import torch
 
     noisy = torch.zeros(2, *shape, device=model.device)
-    fault = f"{name} does not fit this data, with samples of shape {list(shape)} under {prompt_count} prompts"
+    conditions = torch.zeros(2, *shape, count) if continuous else torch.tensor([0, count - 1])
+    given = f"with {count} features for each step" if continuous else f"under {count} prompts"
+    fault = f"{name} does not fit this data, with samples of shape {list(shape)} {given}"
     try:
         with torch.no_grad():
-            prompts = torch.tensor([0, prompt_count - 1], device=model.device)
-            predicted = model.predict(noisy, noisy.new_ones(2), prompts)
+            predicted = model.predict(noisy, noisy.new_ones(2), conditions.to(model.device))
     except (RuntimeError, IndexError, ValueError) as error:
         raise InvdiffError(f"{fault}: {' '.join(str(error).split())}.") from error
     if predicted.shape != noisy.shape:
         raise InvdiffError(f"{fault}: it predicts the shape {list(predicted.shape[1:])}.")
 
 
-def build(backbone: Backbone, shape: Sequence[int], prompt_count: int, seed: int) -> "Denoiser":
-    """A model of invdiff's own, in eval mode. A trained one is copied, so that the user's stays as it is."""
+def build(backbone: Backbone, shape: Sequence[int], count: int, seed: int, continuous: bool = False) -> "Denoiser":
+    """A model of invdiff's own, in eval mode. A trained one is copied, so that the user's stays as it is.
+
+    `count` is that of the prompts, or if conditions are `continuous`, of the features of each value in a sample.
+    """
     import torch
 
     from invdiff.denoiser import Denoiser
@@ -69,9 +74,9 @@ def build(backbone: Backbone, shape: Sequence[int], prompt_count: int, seed: int
         if isinstance(backbone, Denoiser):
             model = copy.deepcopy(backbone)
         elif isinstance(given, type) and issubclass(given, Denoiser):
-            _check_class(given, name)
-            model = given(torch.Size(shape), prompt_count)
+            _check_class(given, name, continuous)
+            model = given(torch.Size(shape), count)
         else:
             raise InvdiffError(f"{name} is not a subclass of invdiff.denoiser.Denoiser.")
-        _try_out(model.to(best_device()).eval(), name, shape, prompt_count)
+        _try_out(model.to(best_device()).eval(), name, shape, count, continuous)
     return model

@@ -37,12 +37,11 @@ def checked_name(backbone: object, task: str) -> str:
         raise InvdiffError(
             "backbone is a pipeline object. Save it with pipeline.save_pretrained(FOLDER), and pass that folder."
         )
-    takes_plugins = task != "timeseries"
     if not (isinstance(backbone, str | os.PathLike) or callable(backbone)):
         raise InvdiffError(f"backbone must be a name, a folder, a class or a model, and not {backbone!r}.")
-    if takes_plugins and callable(backbone):
+    if callable(backbone):
         return name_of(backbone)
-    known = [*BACKBONES[task], *(installed() if takes_plugins else ())]
+    known = [*BACKBONES[task], *installed()]
     name = name_of(located(backbone, *known))
     if task == "image" and Path(name).is_absolute() and not Path(name).exists():
         raise InvdiffError(f"There is no folder {name}. Give --backbone FOLDER, a hub id or a name.")

@@ -33,8 +33,8 @@ from invdiff.settings.series import Reading
 from invdiff.settings.tables import TableSettings
 from invdiff.tasks.table.rows import Rows
 from invdiff.tasks.timeseries import plan
+from invdiff.tasks.timeseries.bases import FORECASTERS
 from invdiff.tasks.timeseries.inputs import Inputs
-from invdiff.tasks.timeseries.model import FORECASTERS
 from invdiff.tasks.timeseries.windows import Cutter
 from invdiff.testing import BackboneContract
 from invdiff_cli.main import app

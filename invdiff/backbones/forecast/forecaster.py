@@ -2,8 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
@@ -35,6 +35,14 @@ class Windows:
     """[B]: 1 and up for the series that were trained on, and 0 for others."""
     peers: Tensor
     """[B, peer_size]: how unusual each of the trained series was just before the origin."""
+    origins: Tensor
+    """[B]: the same number for windows that have the same origin."""
+    company: Tensor | None = None
+    """[origins, company_size, history + horizon]: the values of every trained series, in training."""
+
+    def without(self, hidden: Tensor) -> "Windows":
+        """With the channels `hidden` [B or 1, C] of `known` at 0."""
+        return replace(self, known=self.known * ~hidden[:, None])
 
 
 class Encoder(nn.Module, ABC):
@@ -60,6 +68,9 @@ class Forecaster(Denoiser):
     """The steps before the origin for which it reads `known`."""
     joint_series = 1
     """How many series one window holds."""
+    company_size = 0
+    """How many series read each other's drawn steps. Windows with the same origin must then be forecast together."""
+    paths_at_once = 6000
     most_evaluated = 2000
     """The windows that it can forecast in about a minute."""
 
@@ -93,29 +104,39 @@ class Forecaster(Denoiser):
         return Guide(copy.deepcopy(self.encoder), copy.deepcopy(self.head))
 
     @torch.no_grad()
-    def forecast(self, windows: Windows, paths: int, guidance: Guidance | None = None, spread: float = 1.0) -> Tensor:
-        """Sample paths [B, paths, horizon, D]. `spread` scales the starting noise, and with it their spread."""
-        conditions = self.encode(windows)[1].to(self.device)
+    def forecast(
+        self,
+        windows: Windows,
+        noise: Tensor,
+        guidance: Guidance | None = None,
+        doubts: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:
+        """Sample paths [B, paths, horizon, D], from starting noise [blocks, B, paths, size].
+
+        `doubts` are the chance [B] that an input has failed, and its channels [B, C]. The guide is not shown those,
+        and acts by that chance.
+        """
         blocks: list[Tensor] = []
-        base = _Stream(self.head, self.encoder.roll_out(conditions, paths), blocks)
-        guide = None
+
+        def stream(encoder: nn.Module, head: nn.Module, conditions: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+            return _Stream(head, cast(Encoder, encoder).roll_out(conditions, noise.shape[2]), blocks).predict
+
+        conditions = self.encode(windows)[1].to(self.device)
+        base = stream(self.encoder, self.head, conditions)
         if guidance:
-            encoder = cast(Encoder, guidance.guide.encoder)
-            guide = _Stream(guidance.guide.body, encoder.roll_out(conditions, paths), blocks)
+            shown = conditions if doubts is None else self.encode(windows.without(doubts[1]))[1].to(self.device)
+            pair = stream(self.encoder, self.head, shown), stream(guidance.guide.encoder, guidance.guide.body, shown)
 
         def predict(noisy: Tensor, level: Tensor) -> Tensor:
-            if guidance is None or guide is None:
-                return base.predict(noisy, level)
-            return guidance.config.combine(
-                level[:, None, None], *(partial(one.predict, noisy, level) for one in (base, guide))
-            )
+            if guidance is None or (doubts is not None and not doubts[0].any()):
+                return base(noisy, level)
+            guided = guidance.config.combine(level[:, None, None], *(partial(one, noisy, level) for one in pair))
+            if doubts is None or (doubts[0] == 1).all():
+                return guided
+            return base(noisy, level).lerp(guided, doubts[0].to(guided)[:, None, None])
 
-        count, size = self.sample_shape
-        for _ in range(count):
-            # Paths come in mirrored pairs, which steadies the quantiles.
-            noise = torch.randn(len(conditions), -(-paths // 2), size, device=self.device)
-            noise = torch.cat([noise, -noise], dim=1)[:, :paths]
-            blocks.append(denoise(self, predict, spread * noise))
+        for start in noise.to(self.device):
+            blocks.append(denoise(self, predict, start))
         return self.decode(torch.stack(blocks, dim=2).cpu(), windows)
 
 

@@ -1,19 +1,15 @@
-"""`timegrad`: an LSTM over lags and calendar features, and a diffusion head that draws one step at a time."""
+"""`timegrad`: an LSTM over lags, the calendar and all series' steps so far, and a head that draws the next step."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from invdiff.backbones.forecast.built_in import BuiltInForecaster
 from invdiff.backbones.forecast.forecaster import Rollout
 from invdiff.backbones.forecast.head import SAMPLE_SCALE, Head
-from invdiff.backbones.forecast.seasonal import (
-    LARGEST_ANOMALY,
-    Condition,
-    Layout,
-    SeasonalEncoder,
-    SeasonalForecaster,
-    StepFeatures,
-)
+from invdiff.backbones.forecast.layout import Layout
+from invdiff.backbones.forecast.seasonal import LARGEST_ANOMALY, SeasonalEncoder
+from invdiff.backbones.forecast.step_features import StepFeatures
 
 STATE_WIDTH = 64
 HEAD_WIDTH = 24
@@ -21,6 +17,8 @@ HEAD_WIDTH = 24
 
 class RecurrentEncoder(SeasonalEncoder):
     """Lags that reach back before the origin are part of `features`, and so are computed once for all paths."""
+
+    features: StepFeatures
 
     def __init__(self, layout: Layout, width: int, head_width: int) -> None:
         super().__init__()
@@ -30,6 +28,15 @@ class RecurrentEncoder(SeasonalEncoder):
         self.rnn = nn.LSTM(width, width, batch_first=True)
         self.leave = nn.Linear(width, 2 + head_width)
         nn.init.zeros_(self.leave.weight[:2])
+        if layout.company_size:
+            self.company_weights = nn.Parameter(torch.zeros(layout.series_count + 1, 2 * layout.company_size, width))
+
+    def with_company(self, features: Tensor, series: Tensor, last: Tensor, total: Tensor) -> Tensor:
+        """`features`, moved by each series' `last` step and its `total` since the origin, both [B, n, company_size]."""
+        if not last.shape[2]:
+            return features
+        moves = torch.cat([last, total / self.features.layout.horizon**0.5], dim=2).clamp(-2, 2) / SAMPLE_SCALE
+        return features + (moves * (series > 0)[:, None, None]) @ self.company_weights[series]
 
     def embed(self, anomalies: Tensor, places: Tensor, features: Tensor, state: object = None) -> tuple[Tensor, object]:
         """Embeddings for the steps `places` [n] of `anomalies` [B, T], and the LSTM's state after them."""
@@ -41,25 +48,29 @@ class RecurrentEncoder(SeasonalEncoder):
         return self.leave(outputs + F.silu(inputs)), state
 
     def forward(self, conditions: Tensor, codes: Tensor | None = None) -> Tensor:
-        layout = self.features.layout
-        condition = Condition.unpack(conditions, layout)
-        places = layout.history + torch.arange(layout.horizon)
-        return self.embed(condition.anomalies, places, self.features(condition))[0]
+        layout, condition = self.features.layout, self.features.unpack(conditions)
+        last = F.pad(condition.company[:, :-1], (0, 0, 1, 0)) if layout.company_size else condition.company
+        features = self.with_company(self.features(condition), condition.series, last, last.cumsum(1))
+        return self.embed(condition.anomalies, layout.history + torch.arange(layout.horizon), features)[0]
 
     def roll_out(self, conditions: Tensor, paths: int) -> Rollout:
-        layout = self.features.layout
-        condition = Condition.unpack(conditions, layout)
-        reach = int(self.short_lags.max()) + 1
+        layout, condition = self.features.layout, self.features.unpack(conditions)
+        reach, named = int(self.short_lags.max()) + 1, (condition.series > 0) & (layout.company_size > 0)
         anomalies = condition.anomalies[:, layout.history - reach :].repeat_interleave(paths, dim=0)
-        state = None
+        moves = anomalies.new_zeros(int(condition.origins.max()) + 1, paths, layout.company_size)
+        state, total = None, moves[condition.origins]
         for place, features in enumerate(self.features(condition).split(1, dim=1), start=reach):
-            embedding, state = self.embed(anomalies, torch.tensor([place]), features.repeat_interleave(paths, 0), state)
+            last = moves[condition.origins]
+            total = total + last
+            features = self.with_company(features.expand(-1, paths, -1), condition.series, last, total)
+            embedding, state = self.embed(anomalies, torch.tensor([place]), features.flatten(0, 1)[:, None], state)
             drawn = yield embedding.view(len(conditions), paths, -1)
             change = drawn.flatten() * self.features.step_scale / SAMPLE_SCALE
             anomalies[:, place] = (anomalies[:, place - 1] + change).clamp(-LARGEST_ANOMALY, LARGEST_ANOMALY)
+            moves[condition.origins[named], :, condition.series[named] - 1] = drawn[named, :, 0]
 
 
-class TimeGrad(SeasonalForecaster):
+class TimeGrad(BuiltInForecaster):
     training_pace = 22
 
     @property

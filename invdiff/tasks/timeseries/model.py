@@ -6,17 +6,17 @@ import numpy as np
 import torch
 
 from invdiff.backbones.forecast.forecaster import Forecaster
-from invdiff.backbones.forecast.horizon import Horizon
-from invdiff.backbones.forecast.seasonal import SeasonalForecaster
-from invdiff.backbones.forecast.timegrad import TimeGrad
 from invdiff.engine.hardware import seeded
 from invdiff.engine.progress import track
 from invdiff.errors import InvdiffError
 from invdiff.method.guidance import Guidance
 from invdiff.tasks.timeseries.windows import Cutter
 
-PATHS_AT_ONCE = 6000
-FORECASTERS: dict[str, type[SeasonalForecaster]] = {"timegrad": TimeGrad, "horizon": Horizon}
+
+def mirrored_noise(blocks: int, rows: int, paths: int, size: int) -> torch.Tensor:
+    """[blocks, rows, paths, size]. Paths come in mirrored pairs, which steadies the quantiles."""
+    half = torch.stack([torch.randn(rows, -(-paths // 2), size) for _ in range(blocks)])
+    return torch.cat([half, -half], dim=2)[:, :, :paths]
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,14 @@ class Model:
 
     def sample(self, cutter: Cutter, places: np.ndarray, paths: int, seed: int) -> np.ndarray:
         """Sample paths [places, horizon, D, paths]. A seed gives the same noise with and without the guide."""
-        batches = np.array_split(places, min(len(places), -(-len(places) * paths // PATHS_AT_ONCE)))
+        batches = np.array_split(places, min(len(places), -(-len(places) * paths // self.base.paths_at_once)))
         spread = self.guided_spread if self.guidance else self.spread
+        blocks, size = self.base.sample_shape
         with seeded(seed):
             drawn = [
-                self.base.forecast(cutter.cut(batch), paths, self.guidance, spread)
+                self.base.forecast(
+                    cutter.cut(batch), spread * mirrored_noise(blocks, len(batch), paths, size), self.guidance
+                )
                 for batch in track(batches, "Forecasting")
             ]
         samples = torch.cat(drawn).permute(0, 2, 3, 1).numpy()

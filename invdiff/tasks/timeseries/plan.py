@@ -5,7 +5,7 @@ import pandas as pd
 from gluonts.time_feature import get_lags_for_frequency, get_seasonality
 
 from invdiff.backbones.forecast.cycles import calendar_features, cycles_for
-from invdiff.backbones.forecast.seasonal import Layout
+from invdiff.backbones.forecast.layout import Layout
 from invdiff.errors import InvdiffError
 from invdiff.readers.series.panel import Panel
 from invdiff.readers.series.times import DAY, step_of

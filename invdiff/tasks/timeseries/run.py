@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from invdiff.backbones.forecast.layout import Layout
 from invdiff.backbones.forecast.pytorch_ts import Architecture, ImportedTimeGrad
-from invdiff.backbones.forecast.seasonal import Layout
 from invdiff.engine.hardware import best_device, seeded
 from invdiff.errors import InvdiffError, reading
 from invdiff.method.guidance import GuideConfig
@@ -25,16 +25,18 @@ from invdiff.runs.report import Section, write_report
 from invdiff.runs.run import Run, RunRecord, read_record
 from invdiff.runs.weights import load_base, load_guidance
 from invdiff.runs.workspace import Workspace, new_file, working
+from invdiff.settings.backbones import BACKBONES
 from invdiff.settings.options import takes
 from invdiff.settings.paths import StrPath
 from invdiff.settings.requests import DEFAULT_PATHS, EvaluateRequest, ForecastRequest
 from invdiff.settings.series import NAMED_DATA, Reading, SeriesSettings
 from invdiff.tasks.timeseries import backtests, reporting, yardsticks
 from invdiff.tasks.timeseries.backtests import read_metrics, write_metrics
+from invdiff.tasks.timeseries.bases import untrained_base
 from invdiff.tasks.timeseries.domains import Domains
 from invdiff.tasks.timeseries.forecasts import conform, forecast_at, forecast_ends, write_quantiles
 from invdiff.tasks.timeseries.inputs import Inputs
-from invdiff.tasks.timeseries.model import FORECASTERS, Model
+from invdiff.tasks.timeseries.model import Model
 from invdiff.tasks.timeseries.windows import Cutter
 
 if TYPE_CHECKING:
@@ -231,13 +233,14 @@ class SeriesRun(Run[SeriesManifest]):
         return scores
 
     @classmethod
-    def load(cls, folder: Path) -> "SeriesRun":
+    def load(cls, folder: Path, backbone: Any = None) -> "SeriesRun":
+        """`backbone` is a plug-in's class."""
         manifest = read_record(folder, SeriesManifest)
+        shape, name = manifest.shape, manifest.settings.backbone
+        if backbone is not None and name in BACKBONES["timeseries"]:
+            raise InvdiffError(f"{folder} holds its own model, and takes no backbone.")
         with reading(folder / MANIFEST), seeded(0):
-            shape = manifest.shape
-            base = (
-                FORECASTERS[manifest.settings.backbone](shape) if isinstance(shape, Layout) else ImportedTimeGrad(shape)
-            )
+            base = untrained_base(backbone or name, shape, 0) if isinstance(shape, Layout) else ImportedTimeGrad(shape)
         load_base(folder, base.to(best_device()).eval())
         guidance = load_guidance(folder, base, manifest.guide)
         return cls(folder, manifest, Model(base, manifest.spread, guidance, manifest.guided_spread))

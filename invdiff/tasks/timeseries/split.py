@@ -10,16 +10,17 @@ from pandas.tseries.frequencies import to_offset
 from invdiff.backbones.forecast.forecaster import Forecaster
 from invdiff.backbones.forecast.pytorch_ts import ImportedTimeGrad, import_timegrad
 from invdiff.backbones.forecast.seasonal import SeasonalForecaster
+from invdiff.backbones.plugins import Backbone
 from invdiff.data import Dataset
 from invdiff.data.environments import Factor
-from invdiff.engine.hardware import best_device, seeded
+from invdiff.engine.hardware import best_device
 from invdiff.errors import InvdiffError, some_of
 from invdiff.readers.series.panel import Panel
 from invdiff.settings.series import SeriesSettings
 from invdiff.tasks.timeseries import plan
+from invdiff.tasks.timeseries.bases import untrained_base
 from invdiff.tasks.timeseries.domains import Domains, holiday_country
 from invdiff.tasks.timeseries.inputs import Inputs
-from invdiff.tasks.timeseries.model import FORECASTERS
 from invdiff.tasks.timeseries.tuning import Validation
 from invdiff.tasks.timeseries.windows import Cutter
 
@@ -59,7 +60,15 @@ def with_steps(settings: SeriesSettings, base: Forecaster, target_count: int) ->
 class Split:
     """Making one checks the data, and is quick."""
 
-    def __init__(self, panel: Panel, domains: Domains, held_out: int | None, settings: SeriesSettings) -> None:
+    def __init__(
+        self,
+        panel: Panel,
+        domains: Domains,
+        held_out: int | None,
+        settings: SeriesSettings,
+        backbone: "Backbone | None" = None,
+    ) -> None:
+        self.backbone = backbone or settings.backbone
         self.panel, self.domains, self.held_out = panel, domains, held_out
         imported = imported_base(panel, settings)
         horizon = imported.horizon if imported else settings.horizon or plan.default_horizon(panel.step)
@@ -78,10 +87,9 @@ class Split:
 
         country = None if imported else holiday_country(past, settings)
         self.inputs = Inputs.of(past, plan.season_for(past, horizon), country, settings.covariates)
-        with seeded(settings.seed):
-            self.base: Forecaster = imported or FORECASTERS[settings.backbone](
-                plan.layout_for(past, self.inputs, horizon)
-            )
+        self.base: Forecaster = imported or untrained_base(
+            self.backbone, plan.layout_for(past, self.inputs, horizon), settings.seed
+        )
         self.base.to(best_device()).eval()
         self.length_given = settings.base_steps is not None
         self.settings = settings = with_steps(settings, self.base, int(self.scored.sum()))

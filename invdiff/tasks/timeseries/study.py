@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
+from invdiff.backbones.plugins import Backbone
 from invdiff.engine.journal import NO_JOURNAL, Journal
 from invdiff.errors import InvdiffError
 from invdiff.runs.folder import write_manifest
@@ -109,25 +110,25 @@ def paired_change(before: np.ndarray, after: np.ndarray) -> str:
     return f"{changes.mean():+.1%} (95% interval {changes.mean() - margin:+.1%} to {changes.mean() + margin:+.1%})"
 
 
-def run_study(settings: SeriesSettings, data: Any, workspace: Workspace) -> Study:
+def run_study(settings: SeriesSettings, data: Any, backbone: Backbone, workspace: Workspace) -> Study:
     from invdiff.tasks.timeseries.charts import draw_boxes
 
     panel, domains, settings = read_series(settings, data)
     findings = describe_data(panel, domains, settings)
     present = np.unique(domains.labels[panel.observed]).tolist()
     # Setting each one up first shows any fault before the long work starts.
-    numbers = [one for one in present if len(held_out_origins(Split(panel, domains, one, settings))[1])]
+    numbers = [one for one in present if len(held_out_origins(Split(panel, domains, one, settings, backbone))[1])]
     if len(numbers) < 2:
         raise InvdiffError("A leave-one-out study needs two or more domains that can be forecast.")
     findings += [f"{domains.names[one]} has no window to test on." for one in present if one not in numbers]
-    usual_steps = Split(panel, domains, None, settings).settings.steps
+    usual_steps = Split(panel, domains, None, settings, backbone).settings.steps
     lengths = [times * usual_steps for times in LENGTHS]
     with workspace.staged(replace=settings.overwrite, new_run=True) as scratch:
         log.info(" ".join(findings))
         parts: list[xr.Dataset] = []
         for number in numbers:
             log.info(f"Holding out {domains.names[number]} ({len(parts) + 1} of {len(numbers)}).")
-            parts.append(hold_out_one(Split(panel, domains, number, settings), lengths, workspace.journal))
+            parts.append(hold_out_one(Split(panel, domains, number, settings, backbone), lengths, workspace.journal))
         scores = xr.concat(parts, "domain")
         base, control, guided = scores["crps"].isel(steps=0).values
         findings += [

@@ -11,6 +11,7 @@ import pandas as pd
 
 from invdiff.backbones.forecast.forecaster import Forecaster
 from invdiff.backbones.forecast.pytorch_ts import ImportedTimeGrad
+from invdiff.backbones.plugins import Backbone
 from invdiff.data import Dataset
 from invdiff.data.environments import Environments
 from invdiff.engine.journal import NO_JOURNAL, Journal
@@ -88,14 +89,14 @@ class SeriesTask(Task[Tuned, SeriesRun]):
         self.model = Model(split.base)
 
     @classmethod
-    def read(cls, settings: SeriesSettings, data: Any) -> "SeriesTask":
+    def read(cls, settings: SeriesSettings, data: Any, backbone: "Backbone | None" = None) -> "SeriesTask":
         panel, domains, settings = read_series(settings, data)
         number = None if settings.holdout_domain is None else domains.number_of(settings.holdout_domain)
         if number is not None and not ((domains.labels == number) & panel.observed).any():
             name = domains.names[number]
             advice = " Name their country with --holidays." if name == WOODS_NAMES[0] and not settings.holidays else ""
             raise InvdiffError(f"The data has no values in the domain {name}.{advice}")
-        return cls(Split(panel, domains, number, settings))
+        return cls(Split(panel, domains, number, settings, backbone))
 
     @cached_property
     def findings(self) -> list[str]:

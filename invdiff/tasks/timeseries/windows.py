@@ -80,9 +80,11 @@ class Cutter:
             mask = self.take(scored, places) & ~np.isnan(self.take(self.panel.values, places))
         steps = places[:, 1, None] + np.arange(-model.context, model.horizon)
         known = np.concatenate([self.shared[steps], *(one[places[:, :1], steps] for one in self.covariates)], axis=2)
-        return Windows(
-            *map(torch.from_numpy, (values, mask, known, self.numbers[places[:, 0]], self.peers[places[:, 1] - 1]))
-        )
+        times, origins = np.unique(places[:, 1], return_inverse=True)
+        parts = [values, mask, known, self.numbers[places[:, 0]], self.peers[places[:, 1] - 1], origins]
+        if model.company_size and scored is not None:
+            parts.append(self.filled[:, times[:, None] + np.arange(-model.history, model.horizon)].swapaxes(0, 1))
+        return Windows(*map(torch.from_numpy, parts))
 
     def dataset(self, places: np.ndarray, scored: np.ndarray) -> Dataset:
         """No two conditions are alike, so all count as one prompt."""
