@@ -1,27 +1,29 @@
 """A guide on a user's own pipeline. It works through hooks, so taking it off leaves every weight as it was."""
 
 import inspect
+import logging
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from pathlib import Path
+from functools import partial, wraps
 from typing import Any, NoReturn, Self
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from invdiff.backbones.pretrained.guides import EnvironmentOffset, UNetGuide
-from invdiff.backbones.pretrained.noise import Noise
-from invdiff.backbones.pretrained.pipelines import uncompiled
-from invdiff.backbones.pretrained.prompt_finder import PromptFinder
-from invdiff.errors import InvdiffError, reading
-from invdiff.method.guidance import GuideConfig
+from invdiff.backbones.pretrained.families import STATES, Arguments, network_of, outermost
+from invdiff.backbones.pretrained.guides import AdapterGuide, NetworkGuide, PretrainedGuide, WordsGuide
+from invdiff.backbones.pretrained.prompt_finder import Asked, PromptFinder
+from invdiff.backbones.pretrained.steering import Hooks
+from invdiff.backbones.pretrained.texts import encode_with
+from invdiff.engine.cache import Record
+from invdiff.errors import InvdiffError
+from invdiff.method.guidance import LEFT_ALONE, Guidance, Shares
 
+SharesFor = Callable[[str | None], Shares]
 SIGNS_READ = 256
-FUSED = {"to_qkv": ("to_q", "to_k", "to_v"), "to_kv": ("to_k", "to_v")}
 MARK = "_invdiff_attachment"
+
+log = logging.getLogger(__name__)
 
 
 def noise_seeds(noisy: Tensor) -> list[int]:
@@ -30,6 +32,15 @@ def noise_seeds(noisy: Tensor) -> list[int]:
     Both sides of classifier-free guidance start from the same noise, so they get the same environment.
     """
     return [zlib.crc32(row.tobytes()) for row in (noisy.flatten(1)[:, :SIGNS_READ] > 0).cpu().numpy()]
+
+
+def draw(shares: Shares, seed: int) -> list[int]:
+    """One picture's environment for each factor."""
+    generator = torch.Generator().manual_seed(seed)
+    return [
+        int(torch.multinomial(torch.tensor(one).float(), 1, generator=generator)) if one and any(one) else LEFT_ALONE
+        for one in shares
+    ]
 
 
 def refuse_saving(*_: object, **__: object) -> NoReturn:
@@ -41,26 +52,35 @@ def refuse_saving(*_: object, **__: object) -> NoReturn:
 class Attachment:
     """As a context manager, it detaches on leaving."""
 
-    def __init__(self, pipeline: Any, config: GuideConfig, noise: Noise, finder: PromptFinder) -> None:
-        self.unet, self.config, self.noise, self.finder = uncompiled(pipeline.unet), config, noise, finder
-        if self.unet is not pipeline.unet or self.unet._compiled_call_impl:
+    guide: Any
+
+    def __init__(self, guidance: Guidance, shares_for: SharesFor, prompts: Sequence[str]) -> None:
+        assert isinstance(guidance.guide, PretrainedGuide)
+        self.guide, self.config, self.shares_for = guidance.guide.requires_grad_(False), guidance.config, shares_for
+        wiring = self.guide.wiring
+        self.family, self.noise, self.finder = wiring.family, wiring.noise, PromptFinder(wiring.texts, prompts)
+        self.pipeline, self.network = self.family.pipeline, self.family.network
+        if self.network is not outermost(self.pipeline) or any(
+            one._compiled_call_impl for one in self.network.modules()
+        ):
             torch.compiler.reset()  # Code that is compiled already would not call new hooks.
-        self.arguments = inspect.signature(type(self.unet).forward)
-        self.texts: Sequence[str] = ()
+        self.names = list(inspect.signature(type(self.network).forward).parameters)[1:]
         self.first = self.last = -1.0
-        self.codes = self.level = torch.empty(0)
+        self.noisy = self.environments = self.codes = self.acting = torch.empty(0)
+        self.given: Arguments = {}
+        self.active = self.acts_at_all = False
         self.undo: list[Callable[[], object]] = []
-        self._hook(self.unet.register_forward_pre_hook, self._before, with_kwargs=True)
-        self._hook(self.unet.register_forward_hook, self._after, with_kwargs=True)
-        self._set(self.unet, MARK, self)
-        for owner in (pipeline, self.unet):
+        self._hook(self.network.register_forward_pre_hook, torch.compiler.disable(self._before), with_kwargs=True)
+        self._hook(self.network.register_forward_hook, torch.compiler.disable(self._after))
+        self._set(self.network, MARK, self)
+        for owner in (self.pipeline, self.network):
             self._set(owner, "save_pretrained", refuse_saving)
-        if hasattr(pipeline, "encode_prompt"):
-            self._set(pipeline, "encode_prompt", partial(self._encode_prompt, pipeline.encode_prompt))
+        if wiring.texts.takes_words:
+            self.encode_prompt = self.pipeline.encode_prompt
+            self._set(self.pipeline, "encode_prompt", wraps(self.encode_prompt)(partial(self._encode_prompt)))
 
     def _hook(self, register: Callable[..., Any], hook: Callable[..., Any], **options: bool) -> None:
         # Compiled code keeps calling a hook that has been removed, so the hook itself has to stop.
-        @torch.compiler.disable
         def while_attached(*arguments: Any) -> Any:
             return hook(*arguments) if self.undo else None
 
@@ -72,6 +92,7 @@ class Attachment:
         own[name] = value
 
     def detach(self) -> None:
+        self.active = False
         while self.undo:
             self.undo.pop()()
 
@@ -81,137 +102,157 @@ class Attachment:
     def __exit__(self, *_: object) -> None:
         self.detach()
 
-    def _encode_prompt(self, original: Any, prompt: str | Sequence[str] | None = None, *rest: Any, **named: Any) -> Any:
-        self.texts, self.last = [prompt] if isinstance(prompt, str) else prompt or (), -1.0
-        return original(prompt, *rest, **named)
+    def _encode_prompt(self, *args: Any, **kwargs: Any) -> Any:
+        self.last = -1.0
+        return self.finder.watch(self.encode_prompt, *args, **kwargs)
 
-    def _draw(self, noisy: Tensor, states: Tensor | None) -> Tensor:
+    def _shares(self, prompt: str | None) -> Shares:
+        return self.shares_for(prompt)
+
+    def _start(self, noisy: Tensor, condition: Record) -> Asked:
+        """Draw the environments of new pictures."""
         seeds = noise_seeds(noisy)
-        half = len(seeds) // 2
-        images = half if seeds[:half] == seeds[half:] else len(seeds)
-        prompts = list(map(self.finder.by_text, self.texts))
-        # With prompt_embeds, or in another pipeline that shares the UNet, no text was seen.
-        prompts = prompts or ([None] if states is None else self.finder.by_encoding(states[-images:]))
-        shares = self.config.shares_of([prompts[row % images * len(prompts) // images] for row in range(len(seeds))])
-        environments = torch.zeros(len(seeds), len(shares), dtype=torch.long)
-        for row, seed in enumerate(seeds):
-            generator = torch.Generator().manual_seed(seed)
-            for index, factor in enumerate(shares):
-                environments[row, index] = torch.multinomial(torch.tensor(factor[row]), 1, generator=generator)
-        self.texts = ()
-        return environments
+        asked = self.finder.find(condition, seeds)
+        shares = {prompt: self._shares(prompt) for prompt in dict.fromkeys(asked.prompts)}
+        drawn = [draw(shares[prompt], seed) for prompt, seed in zip(asked.prompts, seeds, strict=False)]
+        self.environments = torch.tensor(drawn, dtype=torch.long).repeat(len(seeds) // len(drawn), 1)
+        acting = self.config.acts_on(self.environments)
+        self.acts_at_all = self.config.delta != 0 and bool(acting.any())
+        self.acting, self.codes = acting.to(noisy.device), self.config.codes(self.environments).to(noisy.device)
+        self.guide.to(noisy.device)
+        return asked
 
-    def _inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        return self.arguments.bind(self.unet, *args, **kwargs).arguments
+    def _before(self, _: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self.given = given = dict(zip(self.names, args, strict=False), **kwargs)
+        noisy, now = given[self.family.sample], self.family.timestep(given)
+        other_side = now == self.last and noisy is self.noisy
+        if not other_side and (now > self.last or now == self.first or len(noisy) > len(self.codes)):
+            self._start(noisy, self.family.condition(given))
+            self.first = now
+        self.noisy, self.last = noisy, now
+        self.active = self.acts_at_all and self.noise.level(now) > self.config.lowest_level
+        # A callback may end classifier-free guidance early, which leaves the last rows.
+        return ((), self._steered(given, slice(-len(noisy), None))) if self.active else None
 
-    def _before(self, _: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        given = self._inputs(args, kwargs)
-        noisy = given["sample"]
-        timesteps = torch.as_tensor(given["timestep"], device=noisy.device).expand(len(noisy))
-        now = float(timesteps[0])
-        if now > self.last or now == self.first or len(noisy) > len(self.codes):
-            environments = self._draw(noisy, given.get("encoder_hidden_states"))
-            self.codes, self.first = self.config.codes(environments.to(noisy.device)), now
-        # A callback may end classifier-free guidance early, which leaves the second half.
-        self.codes, self.last, self.level = self.codes[-len(noisy) :], now, self.noise.level(timesteps)
+    def _steered(self, given: Arguments, rows: slice) -> Arguments:
+        """Make the coming call of the network the guide's."""
+        return given
 
-    def _after(self, _: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], output: Any) -> Any:
-        prediction = self._guided(output[0], self._inputs(args, kwargs)).to(output[0].dtype)
+    def _after(self, _: nn.Module, __: object, output: Any) -> Any:
+        was_active, self.active = self.active, False
+        if not was_active or (self.config.delta == 1 and not isinstance(self.guide, NetworkGuide)):
+            return None
+        own, rows = output[0], slice(-len(output[0]), None)
+        level = torch.full((len(own),), self.noise.level(self.last), device=own.device)
+        acting = (level * self.acting[rows]).view(-1, *[1] * (own.ndim - 1))
+        prediction = self.config.combine(acting, *self._outputs(own, level, rows)).to(own.dtype)
         return (prediction,) if isinstance(output, tuple) else type(output)(sample=prediction)
 
-    def _guided(self, output: Tensor, given: dict[str, Any]) -> Tensor:
-        return output
+    def _outputs(self, output: Tensor, level: Tensor, rows: slice) -> tuple[Callable[[], Tensor], Callable[[], Tensor]]:
+        """The base's and the guide's, for a guide that is not all there is to the prediction."""
+        return lambda: type(self.network).forward(self.network, **self.given)[0].float(), output.float
+
+
+class WordsAttachment(Attachment):
+    """The network is given the encoding of each picture's reworded prompt, in the place of the prompt's."""
+
+    guide: WordsGuide
+    warned = False
+
+    def _shares(self, prompt: str | None) -> Shares:
+        if prompt is None and not self.warned:
+            self.warned = True
+            log.warning("This guide adds words, so it leaves alone an encoding whose text it does not know.")
+        return super()._shares(prompt) if prompt else [None] * len(self.guide.counts)
+
+    def _start(self, noisy: Tensor, condition: Record) -> Asked:
+        asked = super()._start(noisy, condition)
+        count = len(asked.prompts)
+        rows = [row for row, acts in enumerate(self.config.acts_on(self.environments).tolist()) if acts]
+        rows = [row for row in rows if row >= count or count == len(noisy)]
+        self.plain, self.reworded = condition, {name: part.clone() for name, part in condition.items()}
+        if rows and self.acts_at_all:
+            texts = [
+                tuple(self.config.reworded(one[row % count] or "", environments) for one in asked.texts.values())
+                for row, environments in zip(rows, self.environments[rows].tolist(), strict=True)
+            ]
+            distinct = list(dict.fromkeys(texts))
+            options = dict(zip(asked.texts, map(list, zip(*distinct, strict=True)), strict=True)) | asked.options
+            for name, part in encode_with(self.encode_prompt, self.family, device=noisy.device, **options).items():
+                self.reworded[name][rows] = part[list(map(distinct.index, texts))].to(condition[name])
+        return asked
+
+    def _steered(self, given: Arguments, rows: slice) -> Arguments:
+        condition = self.family.condition(given)
+        if condition[STATES] is self.plain[STATES]:
+            return self.family.with_condition(given, self.reworded)
+        # Not so for a negative prompt that has a call of its own, or an encoding that a callback has changed.
+        if torch.equal(condition[STATES], self.plain[STATES][rows]):
+            return self.family.with_condition(given, {name: part[rows] for name, part in self.reworded.items()})
+        return given
 
 
 class NetworkAttachment(Attachment):
-    """G runs beside the pipeline's UNet, with its own weights in full precision."""
+    """G runs beside the pipeline's network, with its own weights in full precision."""
 
-    def __init__(self, guide: UNetGuide, *rest: Any) -> None:
-        super().__init__(*rest)
-        self.guide = guide
+    guide: NetworkGuide
 
-    def _guided(self, output: Tensor, given: dict[str, Any]) -> Tensor:
-        def from_guide() -> Tensor:
-            noisy = given["sample"].to(output.device).float()
-            if self.guide.reads_base:
-                noisy = torch.cat([noisy, output.float() / self.noise.gain(self.level)], dim=1)
-            inputs = {}
-            if "encoder_hidden_states" in given:
-                inputs["encoder_hidden_states"] = given["encoder_hidden_states"].float()
-                added = given.get("added_cond_kwargs") or {}
-                inputs["added_cond_kwargs"] = {name: added[name].float() for name in added if name != "image_embeds"}
-            return self.guide.to(output.device).respond(noisy, self.level, given["timestep"], inputs, self.codes)
-
-        return self.config.combine(self.level.view(-1, 1, 1, 1), output.float, from_guide)
+    def _outputs(self, output: Tensor, level: Tensor, rows: slice) -> tuple[Callable[[], Tensor], Callable[[], Tensor]]:
+        family = self.family
+        given = family.with_condition(family.for_guide(self.given), family.condition(self.given))
+        if self.guide.reads_base:
+            seen = [self.noisy.float(), family.prediction(output, self.noisy).float() / self.noise.gain(level)]
+            given[family.sample] = torch.cat(seen, dim=1)
+        return output.float, partial(self.guide.respond, given, level, self.codes[rows])
 
 
-class LoraAttachment(Attachment):
-    """The LoRA acts inside the pipeline's UNet, where it adds to the user's own adapters and is not one of them."""
+class AdapterAttachment(Attachment):
+    """The LoRAs act inside the pipeline's network, where they add to the user's own adapters and are not among them."""
 
-    def __init__(self, weights: Mapping[str, Tensor], *rest: Any) -> None:
-        super().__init__(*rest)
-        self.offset = EnvironmentOffset(sum(self.config.environment_counts), self.unet)
-        self.offset.load_state_dict({"offsets": weights["encoder.offsets"]})
-        self.active = False
-        self._hook(self.unet.time_embedding.register_forward_hook, self._add_environment)
-        self.pairs = {
-            name.removeprefix("body.").partition(".lora_A.")[0]: [weight, weights[name.replace(".lora_A.", ".lora_B.")]]
-            for name, weight in weights.items()
-            if ".lora_A." in name
-        }
-        for name, pair in self.pairs.items():
-            self._adapt_layer(self.unet.get_submodule(name), [pair])
-        owners = [name.removesuffix(".to_q") for name in self.pairs if name.endswith(".to_q")]
-        self.attentions = {name: self.unet.get_submodule(name) for name in owners}
-        self.fused: set[nn.Module] = set()
-        self._adapt_fused()
+    guide: AdapterGuide
 
-    def _adapt_layer(self, layer: nn.Module, pairs: list[list[Tensor]]) -> None:
-        # The innermost layer stays when the user loads or unloads adapters of their own.
-        self._hook(getattr(layer, "base_layer", layer).register_forward_hook, partial(self._adapt, pairs))
+    def __init__(self, guidance: Guidance, shares_for: SharesFor, prompts: Sequence[str]) -> None:
+        super().__init__(guidance, shares_for, prompts)
+        owners = {name.rpartition(".")[0] for name in self.guide.body.names}
+        self.owners = {name: self.network.get_submodule(name) for name in owners}
+        self.hooked: set[nn.Module] = set()
+        self.selected: slice | None = None
+        self._adapt(self.guide.hooks(self.network))
 
-    def _adapt_fused(self) -> None:
-        """`fuse_qkv_projections` puts new layers in the place of ours, and may be called at any time."""
-        for owner, attention in self.attentions.items():
-            for name, parts in FUSED.items():
-                if (layer := getattr(attention, name, None)) is not None and layer not in self.fused:
-                    self.fused.add(layer)
-                    self._adapt_layer(layer, [self.pairs[f"{owner}.{part}"] for part in parts])
+    def _adapt(self, hooks: Hooks) -> None:
+        for layer, hook in hooks:
+            if layer not in self.hooked:
+                self.hooked.add(layer)
+                self.undo.append(layer.register_forward_hook(partial(self._while_active, hook)).remove)
 
-    @classmethod
-    def load(cls, folder: Path, *rest: Any) -> Self:
-        with reading(folder / "guidance.safetensors") as path:
-            weights = load_file(path)
-        return cls(weights, *rest)
+    def _while_active(self, hook: Callable[..., Tensor], *arguments: Any) -> Tensor | None:
+        return hook(*arguments) if self.active else None
 
-    def _add_environment(self, _: nn.Module, __: object, output: Tensor) -> Tensor:
-        return output + self.offset.to(output.device)(self.codes).to(output.dtype) if self.active else output
+    def _start(self, noisy: Tensor, condition: Record) -> Asked:
+        # Projections may be fused at any time.
+        self._adapt(self.guide.body.fused_hooks(self.owners))
+        self.selected = None
+        return super()._start(noisy, condition)
 
-    def _adapt(self, pairs: list[list[Tensor]], _: nn.Module, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
-        if not self.active:
-            return output
-        for pair in pairs:
-            pair[:] = [weight.to(output.device) for weight in pair]
-        changes = [F.linear(F.linear(inputs[0].float(), down), up) for down, up in pairs]
-        return output + torch.cat(changes, dim=-1).to(output.dtype)
+    def _steered(self, given: Arguments, rows: slice) -> Arguments:
+        if rows != self.selected:
+            self.selected = rows
+            self.guide.select(self.codes[rows], self.acting[rows, None].float(), remember=True)
+        return given
 
-    def _before(self, unet: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        super()._before(unet, args, kwargs)
-        self._adapt_fused()
-        self.active = self.config.delta != 0 and float(self.level[0]) > self.config.lowest_level
 
-    def _guided(self, output: Tensor, given: dict[str, Any]) -> Tensor:
-        if not self.active:
-            return output
-        self.active = False
+def attach(guidance: Guidance, shares_for: SharesFor, prompts: Sequence[str] = ()) -> Attachment:
+    """Put a guide on the pipeline that its base is a view of, in the place of any other.
 
-        def from_base() -> Tensor:
-            return type(self.unet).forward(**given)[0].float()
-
-        return self.config.combine(self.level.view(-1, 1, 1, 1), from_base, output.float)
+    `shares_for` is given None where no text is known. `prompts` are known by their encodings too.
+    """
+    assert isinstance(guidance.guide, PretrainedGuide)
+    detach(guidance.guide.wiring.family.pipeline)
+    kind = {"words": WordsAttachment, "lora": AdapterAttachment, "condition": AdapterAttachment}
+    return kind.get(guidance.config.network, NetworkAttachment)(guidance, shares_for, prompts)
 
 
 def detach(pipeline: Any) -> None:
     """Take a run's guide off `pipeline`, if one is on it."""
-    if attachment := vars(uncompiled(pipeline.unet)).get(MARK):
+    if attachment := vars(network_of(pipeline)).get(MARK):
         attachment.detach()

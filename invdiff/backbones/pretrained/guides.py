@@ -1,136 +1,201 @@
-"""G for a diffusers UNet: a narrow new UNet, a copy of the base, or a LoRA on it.
-
-Each takes the environment as an offset to its time embedding.
-"""
+"""The guides of a diffusers network: words, LoRAs, a narrow new network, or a copy of the base."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from invdiff.backbones.pretrained.noise import Noise
-from invdiff.backbones.pretrained.texts import Texts
+from invdiff.backbones.pretrained.families import Arguments, Family
+from invdiff.backbones.pretrained.steering import EnvironmentOffset, Hooks, LowRank, Pairs
+from invdiff.backbones.pretrained.wiring import Wiring, respond
 from invdiff.denoiser import Guide
 from invdiff.engine.batches import in_pieces
-from invdiff.engine.hardware import mixed_precision
+from invdiff.method.guidance import LEFT_ALONE
 
-WIDTH_STEP = 32
-LORA_LAYERS = ["to_q", "to_k", "to_v", "to_out.0", "ff.net.0.proj", "ff.net.2", "time_emb_proj"]
-# The share of draws on which a LoRA is told no environment, as it will not be once exported.
+LORA_LAYERS = r"to_[qkv]|to_out\.0|ff\.net\.0\.proj|ff\.net\.2|time_emb_proj|add_[qkv]_proj|norm1\.linear"
+# The share of draws on which a LoRA is told no environment, as its one file for all environments is not.
 BLIND_SHARE = 0.5
 
 
-def narrowed(widths: list[int], size: float) -> list[int]:
-    """The paper's widths for Stable Diffusion 1.4 at 1/8, 1/4, 1/2, 3/4 and 1. At 3/4 only the widest stages shrink."""
-    scaled = [width if 0.5 < size < 1 and width < max(widths) else size * width for width in widths]
-    return [WIDTH_STEP * max(1, round(width / WIDTH_STEP)) for width in scaled]
-
-
-def narrow_unet(base: Any, size: float, reads_base: bool) -> Any:
-    widths = narrowed(list(base.config.block_out_channels), size)
-    changes = {
-        "block_out_channels": widths,
-        "in_channels": base.config.in_channels * (2 if reads_base else 1),
-        "norm_num_groups": min(base.config.norm_num_groups or WIDTH_STEP, widths[0] // 4),
-        "attention_head_dim": None,
-    }
-    if "cross_attention_dim" in base.config:
-        # This key is the number of heads. Attention costs as much for a narrow head as for a wide one.
-        changes |= {"attention_head_dim": [width // WIDTH_STEP for width in widths], "transformer_layers_per_block": 1}
-    unet = type(base)(**{key: value for key, value in base.config.items() if not key.startswith("_")} | changes)
-    for weight in unet.conv_out.parameters():
+def narrow_network(family: Family, size: float, reads_base: bool) -> Any:
+    """A new network of the base's kind, whose output starts at zero."""
+    settings = {key: value for key, value in family.config.items() if not key.startswith("_")} | family.narrower(size)
+    network = type(family.network)(**settings | {"in_channels": settings["in_channels"] * (2 if reads_base else 1)})
+    for weight in network.get_submodule(family.last_layer).parameters():
         nn.init.zeros_(weight)
-    return unet
+    return network
 
 
-class EnvironmentOffset(nn.Module):
-    def __init__(self, code_size: int, unet: Any) -> None:
-        super().__init__()
-        self.offsets = nn.Parameter(torch.zeros(code_size, unet.time_embedding.linear_2.out_features))
-
-    def forward(self, codes: Tensor) -> Tensor:
-        # The factor lets these weights, which start at zero, reach the embedding's size in few steps.
-        return 4 * codes @ self.offsets
+def twin_of(network: nn.Module) -> Any:
+    """A network that shares the weights, and can take hooks and settings of its own."""
+    return copy.deepcopy(network, {id(tensor): tensor for tensor in chain(network.parameters(), network.buffers())})
 
 
-class UNetGuide(Guide):
+class PretrainedGuide(Guide):
+    """It runs `piece` rows at a time."""
+
+    encoder: Any
     body: Any
 
-    def __init__(self, unet: Any, code_size: int, noise: Noise, texts: Texts, piece: int, additive: bool) -> None:
-        unet.class_embedding = nn.Identity()
-        super().__init__(EnvironmentOffset(code_size, unet), unet)
-        self.noise, self.texts, self.piece, self.additive = noise, texts, piece, additive
-        self.reads_base = unet.config.in_channels > unet.config.out_channels
-
-    def respond(self, noisy: Tensor, level: Tensor, timesteps: Tensor, inputs: dict[str, Any], codes: Tensor) -> Tensor:
-        """G's output in the base's own units, given what the base is given."""
-        if self.reads_base:
-            noisy, prediction = noisy.chunk(2, dim=1)
-            noisy = torch.cat([noisy, self.noise.velocity(noisy, prediction, level)], dim=1)
-        with mixed_precision(noisy.device, self.additive or self.training):
-            output = self.body(noisy, timesteps, class_labels=self.encoder(codes), **inputs).sample.float()
-        return output * self.noise.gain(level) if self.additive else output
+    def __init__(self, encoder: nn.Module, body: nn.Module, wiring: Wiring, piece: int) -> None:
+        super().__init__(encoder, body)
+        self.wiring, self.piece = wiring, piece
 
     def _predict(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
-        output = self.respond(noisy, level, self.noise.timesteps(level), self.texts.inputs(conditions), codes)
-        return output / self.noise.gain(level)
+        raise NotImplementedError
 
     def forward(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
-        return in_pieces(self._predict, self.piece, noisy, level, conditions, codes)
+        return in_pieces(self._predict, self.piece, noisy, level, conditions, codes.float())
 
 
-class LoraGuide(UNetGuide):
-    def __init__(self, base: Any, rank: int, code_size: int, noise: Noise, texts: Texts, piece: int) -> None:
-        from peft import LoraConfig, inject_adapter_in_model
+class WordsGuide(PretrainedGuide):
+    """The base on a longer prompt. The empty one stays empty, so classifier-free guidance amplifies the words."""
 
-        # A twin that shares the base's weights takes the adapter, so the base itself is never touched.
-        twin = copy.deepcopy(base, {id(weight): weight for weight in base.parameters()})
-        inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=rank, target_modules=LORA_LAYERS), twin)
-        super().__init__(twin, code_size, noise, texts, piece, additive=False)
-        self.blind = False
-        for weight in self._own_weights().values():
-            weight.data = weight.data.float()
+    def __init__(
+        self, reworded: Callable[[str, Sequence[int]], str], counts: Sequence[int], wiring: Wiring, piece: int
+    ) -> None:
+        super().__init__(nn.Identity(), nn.Identity(), wiring, piece)
+        self.reworded, self.counts = reworded, list(counts)
 
-    def _own_weights(self) -> dict[str, nn.Parameter]:
-        return {name: weight for name, weight in self.named_parameters() if "lora_" in name or "offsets" in name}
+    def _predict(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
+        factors = [part.argmax(1).where(part.any(1), LEFT_ALONE) for part in codes.cpu().split(self.counts, dim=1)]
+        asked = zip(self.wiring.texts.of(conditions), torch.stack(factors, dim=1).tolist(), strict=True)
+        texts = [text and self.reworded(text, environments) for text, environments in asked]
+        return self.wiring.predict_like_base(self.wiring.family.network, noisy, level, texts)
 
-    def unfreeze(self) -> None:
-        for weight in self._own_weights().values():
-            weight.requires_grad_(True)
+
+class NetworkGuide(PretrainedGuide):
+    """A network of its own, which takes the environment as an offset to its time embedding."""
+
+    def __init__(self, network: Any, code_size: int, wiring: Wiring, piece: int, additive: bool) -> None:
+        super().__init__(EnvironmentOffset(code_size, wiring.family, network), network, wiring, piece)
+        self.additive, self.reads_base = additive, network.config.in_channels > wiring.family.config.in_channels
+        for layer, hook in self.encoder.hooks(network):
+            layer.register_forward_hook(hook)
+
+    def respond(self, given: Arguments, level: Tensor, codes: Tensor) -> Tensor:
+        """G's output in the base's own units, given what the base is given."""
+        noise, sample = self.wiring.noise, self.wiring.family.sample
+        if self.reads_base:
+            noisy, prediction = given[sample].chunk(2, dim=1)
+            given = given | {sample: torch.cat([noisy, noise.velocity(noisy, prediction, level)], dim=1)}
+        self.encoder.codes = codes
+        output = respond(self.body, given, level.device, self.additive or self.training)
+        return output * noise.gain(level).view(-1, *[1] * (output.ndim - 1)) if self.additive else output
+
+    def _predict(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
+        network = partial(self.respond, level=level, codes=codes)
+        return self.wiring.predict(network, noisy, level, self.wiring.texts.of(conditions))
+
+
+class AdapterGuide(PretrainedGuide):
+    """LoRAs on the base's own weights. Like a stock LoRA, they act on both sides of classifier-free guidance."""
+
+    def select(self, codes: Tensor, strength: Tensor, remember: bool = False) -> None:
+        """Set the hooks for the next rows. A row whose `strength` [B, 1] is 0 gets the base's own output."""
+        raise NotImplementedError
+
+    def pairs(self, code: Tensor, strength: float) -> Pairs:
+        raise NotImplementedError
+
+    def hooks(self, network: nn.Module) -> Hooks:
+        return self.body.hooks(network)
+
+    @cached_property
+    def twin(self) -> Any:
+        twin = twin_of(self.wiring.family.network).eval()
+        for layer, hook in self.hooks(twin):
+            layer.register_forward_hook(hook)
+        return twin
+
+    def _predict(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
+        self.select(codes, torch.ones_like(level)[:, None])
+        return self.wiring.predict_like_base(self.twin, noisy, level, self.wiring.texts.of(conditions))
 
     def own_state(self) -> dict[str, Tensor]:
-        return {name: weight.detach() for name, weight in self._own_weights().items()}
+        """Under peft's names, which saved runs use."""
+        state = self.encoder.state_dict(prefix="encoder.")
+        for name, down, up in zip(self.body.names, self.body.downs, self.body.ups, strict=True):
+            state[f"body.{name}.lora_A.default.weight"] = down.detach()
+            state[f"body.{name}.lora_B.default.weight"] = up.detach()
+        return state
 
-    def respond(self, noisy: Tensor, level: Tensor, timesteps: Tensor, inputs: dict[str, Any], codes: Tensor) -> Tensor:
-        with mixed_precision(noisy.device, self.body.conv_in.weight.dtype == torch.bfloat16):
-            return self.body(noisy, timesteps, class_labels=self.encoder(codes), **inputs).sample.float()
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        for name, weight in self.own_state().items():
+            if name in state_dict:
+                weight.copy_(state_dict[name])
+        return super().load_state_dict(state_dict, strict, assign)
+
+    @torch.no_grad()
+    def export(self, path: Path, code: Tensor, strength: float) -> None:
+        """Write what the guide does for one code [code_size] as a stock LoRA file."""
+        pairs, weights = self.pairs(code.to(self.body.ups[0].device), strength), {}
+        # With one rank throughout, every loader gives every layer a scale of 1.
+        rank = max(len(down) for down, _ in pairs.values())
+        for name, (down, up) in pairs.items():
+            weights[f"{self.wiring.family.part}.{name}.lora_A.weight"] = F.pad(down, (0, 0, 0, rank - len(down)))
+            weights[f"{self.wiring.family.part}.{name}.lora_B.weight"] = F.pad(up, (0, rank - len(down)))
+        save_file({name: weight.contiguous() for name, weight in weights.items()}, path, {"format": "pt"})
+
+
+class ConditionGuide(AdapterGuide):
+    """A LoRA for each environment, on the layers that read the condition."""
+
+    def __init__(self, rank: int, code_size: int, wiring: Wiring, piece: int) -> None:
+        loras = LowRank(wiring.family.network, wiring.family.condition_layers, rank, code_size)
+        super().__init__(nn.Identity(), loras, wiring, piece)
+
+    def select(self, codes: Tensor, strength: Tensor, remember: bool = False) -> None:
+        self.body.mix(codes * strength, remember)
+
+    def pairs(self, code: Tensor, strength: float) -> Pairs:
+        return self.body.pairs(code * strength)
+
+
+class LoraGuide(AdapterGuide):
+    """One LoRA throughout the network, which takes the environment as an offset to its time embedding."""
+
+    def __init__(self, rank: int, code_size: int, wiring: Wiring, piece: int) -> None:
+        family = wiring.family
+        offset = EnvironmentOffset(code_size, family, family.network)
+        super().__init__(offset, LowRank(family.network, LORA_LAYERS, rank, 1), wiring, piece)
+        self.blind, self.scale = False, 1.0
+
+    def select(self, codes: Tensor, strength: Tensor, remember: bool = False) -> None:
+        self.encoder.codes = codes * strength * (not self.blind)
+        self.body.mix(strength * self.scale)
+
+    def hooks(self, network: nn.Module) -> Hooks:
+        return chain(self.encoder.hooks(network), self.body.hooks(network))
+
+    def pairs(self, code: Tensor, strength: float) -> Pairs:
+        pairs = self.body.pairs(code.new_full((1,), strength))
+        if code.any():
+            pairs |= self.encoder.pairs(code * strength, self.wiring.family.network, self.wiring.noise.count)
+        return pairs
 
     def forward(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
         if self.training:
             codes = codes * (torch.rand_like(level) >= BLIND_SHARE)[:, None]
-        return super().forward(noisy, level, conditions, 0 * codes if self.blind else codes)
+        return super().forward(noisy, level, conditions, codes)
 
     @contextmanager
     def as_exported(self, scale: float) -> Iterator[None]:
-        layers = [layer for layer in self.body.modules() if hasattr(layer, "set_scale")]
-        self.blind = True
-        for layer in layers:
-            layer.set_scale("default", scale)
+        """As `export_blind` writes it."""
+        self.blind, self.scale = True, scale
         try:
             yield
         finally:
-            self.blind = False
-            for layer in layers:
-                layer.set_scale("default", 1.0)
+            self.blind, self.scale = False, 1.0
 
-    def export(self, path: Path, scale: float) -> None:
-        from peft import get_peft_model_state_dict
-
-        weights = get_peft_model_state_dict(self.body)
-        scaled = {f"unet.{name}": (scale if "lora_B" in name else 1) * value.cpu() for name, value in weights.items()}
-        save_file(scaled, path, {"format": "pt"})
+    def export_blind(self, path: Path, scale: float) -> None:
+        """One file for all environments."""
+        self.export(path, torch.zeros(len(self.encoder.offsets)), scale)

@@ -1,17 +1,18 @@
-"""A diffusers pipeline as a denoiser: Stable Diffusion 1.x, 2.x and XL, or an unconditional DDPM."""
+"""A diffusers pipeline as a denoiser."""
 
 import copy
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
-from diffusers import DDIMScheduler
 from torch import Tensor, nn
 
-from invdiff.backbones.pretrained.guides import LoraGuide, UNetGuide, narrow_unet
-from invdiff.backbones.pretrained.noise import Noise
-from invdiff.backbones.pretrained.pipelines import uncompiled
+from invdiff.backbones.pretrained.families import UNet, family_of
+from invdiff.backbones.pretrained.guides import ConditionGuide, LoraGuide, NetworkGuide, WordsGuide, narrow_network
+from invdiff.backbones.pretrained.noise import noise_of
 from invdiff.backbones.pretrained.texts import EMPTY, Texts
+from invdiff.backbones.pretrained.wiring import Wiring
 from invdiff.denoiser import Budget, Denoiser, Network
 from invdiff.encoders.embedding import Embedding
 from invdiff.encoders.summaries import thumbnails, views_of
@@ -28,9 +29,8 @@ AT_ONCE = 1e12
 SMALL_BUDGET = Budget(trial_samples=500, profile_levels=())
 LARGE_BUDGET = Budget(8, sampling_batch=16, trial_samples=160, most_trial_prompts=8, band_rows=32, profile_levels=())
 # The paper's rates for weights that are trained already. A new G takes Muon's.
-RATES = {"base": 1e-5, "copy": 1e-5, "lora": 2e-3, "guide": 3e-3}
-SMALL_MODEL_TUNING_RATE = 1e-4
-SAMPLING_STEPS = 20
+LARGE_RATES = {"base": 1e-5, "copy": 1e-5, "lora": 2e-3, "condition": 1e-3, "guide": 3e-3}
+SMALL_RATES = LARGE_RATES | {"base": 1e-4, "copy": 1e-4, "condition": 1e-2}
 
 
 def latent_moments(pipeline: Any) -> Tensor:
@@ -38,7 +38,8 @@ def latent_moments(pipeline: Any) -> Tensor:
     config = pipeline.vae.config if getattr(pipeline, "vae", None) is not None else {}
     moments = [config.get("latents_mean"), config.get("latents_std")]
     if moments == [None, None]:
-        return torch.tensor([0.0, 1.0]).view(2, 1, 1, 1)
+        shift = config.get("shift_factor") if family_of(pipeline).flow else None
+        return torch.tensor([shift or 0.0, 1.0]).view(2, 1, 1, 1)
     if None in moments or "XL" not in type(pipeline).__name__:
         raise InvdiffError(
             "The model's VAE has latents_mean or latents_std, which its own pipeline would ignore. "
@@ -48,7 +49,7 @@ def latent_moments(pipeline: Any) -> Tensor:
 
 
 class Pretrained(Denoiser):
-    """Samples are the VAE's latents, or pixels if there is none. `balanced` is explained in `Noise`."""
+    """Samples are the VAE's latents, or pixels if there is none. `balanced` is explained in `Diffusion`."""
 
     def __init__(
         self,
@@ -56,37 +57,30 @@ class Pretrained(Denoiser):
         *,
         balanced: bool,
         side: int | None = None,
-        sampling_steps: int = SAMPLING_STEPS,
+        sampling_steps: int | None = None,
         micro_batch: int | None = None,
         embedding: str | None = None,
     ) -> None:
         super().__init__()
-        self.unet = uncompiled(pipeline.unet)
-        self.pipeline = pipeline
-        config = self.unet.config
-        if config.in_channels != config.out_channels or self.unet.class_embedding is not None:
-            raise InvdiffError("The model takes a mask, a depth map or a class, and invdiff can give it only a prompt.")
-        if config.get("time_cond_proj_dim"):
-            raise InvdiffError("The model takes its guidance scale as an input, and invdiff can give it only a prompt.")
+        self.family = family = family_of(pipeline)
+        self.network, self.pipeline, self.balanced = family.network, pipeline, balanced
         self.latent_moments = latent_moments(pipeline)
-        reduction = getattr(pipeline, "vae_scale_factor", 1)
-        self.side = side or config.sample_size * reduction
-        step = reduction * 2 ** (len(config.block_out_channels) - 1)
-        if self.side % step:
+        self.side = side or family.latent_side * family.reduction
+        if self.side % (step := family.reduction * family.step):
             raise InvdiffError(f"resolution: this model needs a multiple of {step}.")
-        self.shape = torch.Size([config.in_channels, self.side // reduction, self.side // reduction])
-        cost = self.unet.num_parameters() * self.shape[1:].numel()
+        self.shape = torch.Size([family.channels, *[self.side // family.reduction] * 2])
+        cost = self.network.num_parameters() * self.shape[1:].numel()
         self.large = cost > LARGE
         self.budget = LARGE_BUDGET if self.large else SMALL_BUDGET
         self.piece = micro_batch or max(1, min(self.budget.sampling_batch, int(AT_ONCE / cost)))
-        self.noise = Noise(pipeline.scheduler.config, balanced)
-        self.texts = Texts(pipeline, self.side)
-        self.sampling_steps = sampling_steps
+        self.noise, self.texts = noise_of(family, balanced), Texts(family)
+        self.wiring = Wiring(family, self.noise, self.texts, self.large)
+        self.sampling_steps = sampling_steps or family.usual_steps
         self.embedding_name = embedding
 
     @property
     def vae(self) -> Any:
-        return getattr(self.pipeline, "vae", None)
+        return self.family.vae
 
     @property
     def has_safety_checker(self) -> bool:
@@ -100,45 +94,48 @@ class Pretrained(Denoiser):
         return self.noise.target(clean, noise, level)
 
     def _predict(self, noisy: Tensor, level: Tensor, conditions: Tensor) -> Tensor:
-        with mixed_precision(noisy.device, self.large):
-            output = self.unet(noisy, self.noise.timesteps(level), **self.texts.inputs(conditions)).sample
-        return output.float() / self.noise.gain(level)
+        return self.wiring.predict_like_base(self.network, noisy, level, self.texts.of(conditions))
 
     def predict(self, noisy: Tensor, level: Tensor, conditions: Tensor) -> Tensor:
         return in_pieces(self._predict, self.piece, noisy, level, conditions)
 
     def scheduler(self) -> Any:
-        scheduler = DDIMScheduler.from_config(self.pipeline.scheduler.config, clip_sample=self.vae is None)
-        scheduler.set_timesteps(self.sampling_steps)
-        return scheduler
+        return self.noise.scheduler(self.family, self.sampling_steps, self.shape)
 
     def step_options(self) -> dict[str, Any]:
-        return {"use_clipped_model_output": self.vae is None}
+        return {"use_clipped_model_output": True} if self.vae is None and not self.family.distilled else {}
 
     def for_scheduler(self, prediction: Tensor, level: Tensor) -> Tensor:
         return prediction * self.noise.gain(level)
 
     def null_conditions(self, conditions: Tensor) -> Tensor | None:
-        return torch.full_like(conditions, EMPTY) if self.texts.conditional else None
+        return torch.full_like(conditions, EMPTY) if self.family.has_empty else None
 
     def schedule(self, steps: int, network: Network) -> Schedule:
-        new = network in ("guide", "lora")
-        rate = RATES[network] if new or self.large else SMALL_MODEL_TUNING_RATE
+        rate = (LARGE_RATES if self.large else SMALL_RATES).get(network, 0.0)
         return Schedule(steps, rate, self.budget.batch_size, muon=network == "guide")
 
-    def build_guide(self, size: float, code_size: int) -> UNetGuide:
+    def build_guide(self, size: float, code_size: int) -> NetworkGuide:
         # Shown what the base predicts, a small G has only to say what should change. The paper's G is not shown it.
-        unet = narrow_unet(self.unet, size, reads_base=self.noise.balanced)
-        return UNetGuide(unet, code_size, self.noise, self.texts, int(self.piece / min(size, 1)), additive=True)
+        network = narrow_network(self.family, size, reads_base=self.balanced and isinstance(self.family, UNet))
+        return NetworkGuide(network, code_size, self.wiring, int(self.piece / min(size, 1)), additive=True)
 
-    def build_copy(self, code_size: int) -> UNetGuide:
-        unet = copy.deepcopy(self.unet).float()
+    def build_copy(self, code_size: int) -> NetworkGuide:
+        network = copy.deepcopy(self.network).float()
         if self.large:
-            unet.enable_gradient_checkpointing()
-        return UNetGuide(unet, code_size, self.noise, self.texts, self.piece, additive=False)
+            network.enable_gradient_checkpointing()
+        return NetworkGuide(network, code_size, self.wiring, self.piece, additive=False)
 
     def build_lora(self, rank: int, code_size: int) -> LoraGuide:
-        return LoraGuide(self.unet, rank, code_size, self.noise, self.texts, self.piece)
+        return LoraGuide(rank, code_size, self.wiring, self.piece)
+
+    def build_condition(self, rank: int, code_size: int) -> ConditionGuide:
+        return ConditionGuide(rank, code_size, self.wiring, self.piece)
+
+    def build_words(self, reworded: Callable[[str, Sequence[int]], str], counts: Sequence[int]) -> WordsGuide:
+        if not self.texts.takes_words:
+            raise InvdiffError("This model reads no text, so words cannot guide it.")
+        return WordsGuide(reworded, counts, self.wiring, self.piece)
 
     def _through_vae(self, function: Any, inputs: Tensor) -> Tensor:
         def run(batch: Tensor) -> Tensor:

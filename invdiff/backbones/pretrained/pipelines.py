@@ -1,6 +1,5 @@
 """Loading a diffusers pipeline, and telling whether one holds the model that a guide was trained for."""
 
-import inspect
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,11 +8,23 @@ from typing import Any
 import torch
 from torch import nn
 
+from invdiff.backbones.pretrained.families import TAKEN, family_of
+from invdiff.backbones.pretrained.steering import layers_like
 from invdiff.encoders.hub import fetching
 from invdiff.errors import InvdiffError
 
 NAMED_MODELS = {"sd14": "CompVis/stable-diffusion-v1-4"}
-PIPELINES = ("StableDiffusionPipeline", "StableDiffusionXLPipeline", "DDPMPipeline", "DDIMPipeline")
+PIPELINES = (
+    "StableDiffusionPipeline",
+    "StableDiffusionXLPipeline",
+    "StableDiffusion3Pipeline",
+    "FluxPipeline",
+    "PixArtAlphaPipeline",
+    "PixArtSigmaPipeline",
+    "DiTPipeline",
+    "DDPMPipeline",
+    "DDIMPipeline",
+)
 PROBED_LAYERS = 16
 PROBES_PER_LAYER = 32
 # Rounding to bfloat16 moves weights by 0.2% of their size.
@@ -32,30 +43,29 @@ def load_pipeline(name: str, option: str = "--backbone", **options: Any) -> Any:
 
         kind = diffusers.DiffusionPipeline.load_config(source)["_class_name"]
         if kind not in PIPELINES:
-            raise InvdiffError(f"{source} is a {kind}. invdiff takes Stable Diffusion 1.x, 2.x and XL, and DDPMs.")
+            raise InvdiffError(f"{source} is a {kind}. {TAKEN}")
         # Left alone, transformers keeps a half-precision file's type and diffusers does not.
         precision = {} if "dtype" in options else {"torch_dtype": torch.float32}
         return getattr(diffusers, kind).from_pretrained(source, **precision | options)
 
 
 def usual_guidance_scale(pipeline: Any) -> float:
-    parameter = inspect.signature(pipeline.__call__).parameters.get("guidance_scale")
-    return parameter.default if parameter else 1.0
+    return family_of(pipeline).usual_guidance_scale
 
 
-def uncompiled(unet: Any) -> Any:
-    return getattr(unet, "_orig_mod", unet)
-
-
-def signature(unet: nn.Module) -> list[float]:
-    """A few weights of the residual blocks' convolutions, which fine-tuning moves and attention LoRAs do not."""
-    layers = [layer for name, layer in sorted(unet.named_modules()) if "resnets" in name and name.endswith(".conv1")]
-    weights = [layer.weight.flatten() for layer in layers[:: math.ceil(len(layers) / PROBED_LAYERS)]]
+def signature(network: nn.Module) -> list[float]:
+    """A few weights that fine-tuning moves and LoRAs do not: a UNet's convolutions, or a transformer's biases."""
+    convolutions = layers_like(network, r"resnets\.\d+\.conv1")
+    layers = [layer for _, layer in sorted((convolutions or layers_like(network, r"ff\.net\.2")).items())]
+    probed = layers[:: max(1, math.ceil(len(layers) / PROBED_LAYERS))]
+    weights = [(layer.weight if convolutions else layer.bias).flatten() for layer in probed]
     if any(weight.is_meta for weight in weights):
-        raise InvdiffError("The UNet's weights are offloaded. Attach the guide first, and then enable offloading.")
-    return torch.cat([one[:: max(1, len(one) // PROBES_PER_LAYER)][:PROBES_PER_LAYER] for one in weights]).tolist()
+        raise InvdiffError("The model's weights are offloaded. Attach the guide first, and then enable offloading.")
+    return [
+        value for one in weights for value in one[:: max(1, len(one) // PROBES_PER_LAYER)][:PROBES_PER_LAYER].tolist()
+    ]
 
 
-def matches(unet: nn.Module, expected: Sequence[float]) -> bool:
-    found = signature(unet)
+def matches(network: nn.Module, expected: Sequence[float]) -> bool:
+    found = signature(network)
     return len(found) == len(expected) and math.dist(found, expected) <= WIDEST_DIFFERENCE * math.hypot(*expected)

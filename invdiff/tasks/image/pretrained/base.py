@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from invdiff.backbones.pretrained.model import SAMPLING_STEPS, Pretrained
+from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.engine.hardware import best_device, has_bfloat16
 from invdiff.errors import InvdiffError
 from invdiff.settings.images import ImageSettings
@@ -22,7 +22,7 @@ def as_base(pipeline: Any, settings: ImageSettings) -> Pretrained:
         pipeline.to(best_device()),
         balanced=settings.rules.balances,
         side=settings.resolution,
-        sampling_steps=settings.sampling_steps or SAMPLING_STEPS,
+        sampling_steps=settings.sampling_steps,
         micro_batch=settings.micro_batch,
         embedding=settings.embedding_model,
     )

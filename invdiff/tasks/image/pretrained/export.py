@@ -1,15 +1,33 @@
-"""A LoRA guide as a plain LoRA: told no environment, and acting at every noise level."""
+"""A guide as stock LoRA files, which act at every noise level and need no invdiff."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
+from pathlib import Path
 
-from invdiff.backbones.pretrained.guides import LoraGuide
+import torch
+
+from invdiff.backbones.pretrained.guides import AdapterGuide, LoraGuide
 from invdiff.method.calibration import LEAST_GAIN, Trial
 from invdiff.method.classifier import Classifier
+from invdiff.method.guidance import Guidance
 from invdiff.method.sampling import Sampler
 
 SCALES = (1.0, 1.1, 1.25)
+
+
+def write_loras(guidance: Guidance, folder: Path) -> dict[tuple[int, ...], str]:
+    """Write a file for each environment, or each combination of the factors', and give their names.
+
+    A guide that is no LoRA has none. Δ becomes the LoRA's scale, which is exact only where it is 1.
+    """
+    config, names = guidance.config, {}
+    if isinstance(guidance.guide, AdapterGuide):
+        for environments in product(*map(range, config.environment_counts)):
+            names[environments] = name = f"environment-{'-'.join(map(str, environments))}.safetensors"
+            guidance.guide.export(folder / name, config.codes(torch.tensor([environments]))[0], config.delta)
+    return names
 
 
 def lora_of(sampler: Sampler) -> LoraGuide | None:
@@ -19,6 +37,7 @@ def lora_of(sampler: Sampler) -> LoraGuide | None:
 
 @contextmanager
 def as_exported(sampler: Sampler, scale: float) -> Iterator[Sampler]:
+    """The one file of a LoRA guide that is told no environment."""
     lora = lora_of(sampler)
     assert lora and sampler.guidance
     with lora.as_exported(scale):

@@ -10,11 +10,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from invdiff.backbones.pretrained.attachment import Attachment, LoraAttachment, NetworkAttachment, detach
-from invdiff.backbones.pretrained.guides import UNetGuide
+from invdiff.backbones.pretrained.attachment import Attachment, attach
+from invdiff.backbones.pretrained.families import network_of
 from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.backbones.pretrained.pipelines import load_pipeline, matches
-from invdiff.backbones.pretrained.prompt_finder import PromptFinder
 from invdiff.data import Dataset
 from invdiff.data.examples import Examples, label_columns
 from invdiff.data.pixels import check_images, is_blank
@@ -23,7 +22,7 @@ from invdiff.engine.journal import Journal
 from invdiff.errors import InvdiffError
 from invdiff.evaluation.figures import Evaluation, Metric
 from invdiff.evaluation.measuring import draw
-from invdiff.method.guidance import GuideConfig
+from invdiff.method.guidance import GuideConfig, Shares
 from invdiff.method.sampling import Sampler
 from invdiff.runs.folder import BASE_SAMPLES, check_unchanged
 from invdiff.runs.run import read_record
@@ -63,16 +62,16 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
         run.factors = run._read_factors()
         return run
 
-    def _check_base(self, unet: Any, expected: Sequence[float], advice: str) -> None:
-        if not matches(unet, expected):
+    def _check_base(self, network: Any, expected: Sequence[float], advice: str) -> None:
+        if not matches(network, expected):
             raise InvdiffError(f"This is not the model that the guide in {self.path} was trained for. {advice}")
 
     def _load_pipeline(self, **options: Any) -> Any:
         check_unchanged(self.path, self.stamp)
         pipeline = load_pipeline(self.source, **options)
-        self._check_base(pipeline.unet, self.manifest.original, f"That was {self.manifest.settings.backbone}.")
+        self._check_base(network_of(pipeline), self.manifest.original, f"That was {self.manifest.settings.backbone}.")
         if self.manifest.settings.base_steps:
-            load_base(self.path, pipeline.unet)
+            load_base(self.path, network_of(pipeline))
         return pipeline
 
     @cached_property
@@ -154,19 +153,20 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
         advice = (
             "Its base was fine-tuned: use run.pipeline()." if settings.base_steps else f"That was {settings.backbone}."
         )
-        self._check_base(pipeline.unet, self.manifest.signature, advice)
+        self._check_base(network_of(pipeline), self.manifest.signature, advice)
         if self.manifest.guide is None:
             raise InvdiffError(f"{self.path} holds no guide. {self.findings[0]}")
-        detach(pipeline)
         config: GuideConfig = self.manifest.guide.model_copy(update=request.model_dump(exclude_none=True))
         # A view of the user's pipeline, from which the guide takes its shape. Nothing in it is moved or frozen.
         base = Pretrained(pipeline, balanced=settings.rules.balances, side=self.manifest.side)
-        rest = (pipeline, config, base.noise, PromptFinder(base.texts, self.prompts, self._find_prompt))
-        if config.rank:
-            return LoraAttachment.load(self.path, *rest)
         guidance = load_guidance(self.path, base, config)
-        assert guidance and isinstance(guidance.guide, UNetGuide)
-        return NetworkAttachment(guidance.guide.requires_grad_(False), *rest)
+        assert guidance
+        return attach(guidance, self._shares_for, self.prompts)
+
+    def _shares_for(self, text: str | None) -> Shares:
+        assert self.manifest.guide
+        prompt = None if text is None else self._find_prompt(text)
+        return [factor[0] if any(factor[0]) else None for factor in self.manifest.guide.shares_of([prompt])]
 
     def pipeline(self, **options: Any) -> Any:
         """A new diffusers pipeline with the guide on it. `options` go to `from_pretrained`."""

@@ -71,7 +71,7 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
     def __init__(self, settings: ImageSettings) -> None:
         self.base = as_base(load_pipeline(settings.backbone), settings)
         self.settings = settings = with_defaults(settings, self.base)
-        self.original = signature(self.base.unet)
+        self.original = signature(self.base.network)
         if not settings.base_steps:
             freeze(self.base, settings)
         if settings.data:
@@ -130,12 +130,14 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
 
     @property
     def stored_base(self) -> nn.Module | None:
-        return self.base.unet if self.settings.base_steps else None
+        return self.base.network if self.settings.base_steps else None
 
     def make_run(self, record: dict[str, Any], environments: Environments, outcome: Outcome, job: Job) -> PretrainedRun:
         base = self.base
-        manifest = PretrainedManifest(side=base.side, original=self.original, signature=signature(base.unet), **record)
+        manifest = PretrainedManifest(
+            side=base.side, original=self.original, signature=signature(base.network), **record
+        )
         if (lora := lora_of(outcome.sampler)) and outcome.judge:
             manifest.export_scale = best_scale(outcome.sampler, outcome.judge, self.settings.seed + 3)
-            lora.export(job.scratch / LORA_FILE, manifest.export_scale)
+            lora.export_blind(job.scratch / LORA_FILE, manifest.export_scale)
         return PretrainedRun(job.folder, manifest, base)

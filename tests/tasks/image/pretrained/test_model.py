@@ -1,14 +1,17 @@
 """The noise process and the guides, against diffusers and the paper."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from diffusers import DDPMScheduler, UNet2DConditionModel
 from diffusers.pipelines.stable_diffusion import StableDiffusionSafetyChecker
 from transformers import CLIPConfig, CLIPImageProcessor
 
-from invdiff.backbones.pretrained.guides import narrow_unet
+from invdiff.backbones.pretrained.families import family_of
+from invdiff.backbones.pretrained.guides import narrow_network
 from invdiff.backbones.pretrained.model import Pretrained
-from invdiff.backbones.pretrained.noise import Noise
+from invdiff.backbones.pretrained.noise import Diffusion
 from invdiff.data.pixels import is_blank
 from invdiff.engine.hardware import seeded
 from invdiff.settings.method import GUIDE_SIZES
@@ -27,7 +30,7 @@ def test_noise_and_targets_match_diffusers(pipeline, kind):
 
 def test_a_perfect_prediction_reads_as_the_true_velocity():
     scheduler, timesteps = DDPMScheduler(), torch.tensor([10, 300, 600])
-    process = Noise(scheduler.config, balanced=True)
+    process = Diffusion(scheduler.config, balanced=True)
     clean, noise = torch.randn(2, 3, 1, 2, 2, generator=torch.Generator().manual_seed(0))
     level = process.level(timesteps)
     found = process.velocity(scheduler.add_noise(clean, noise, timesteps), process.target(clean, noise, level), level)
@@ -38,7 +41,9 @@ def test_the_named_guide_sizes_are_the_papers():
     with torch.device("meta"):
         base = UNet2DConditionModel(sample_size=64, cross_attention_dim=768)
         for name, size in GUIDE_SIZES.items():
-            millions = narrow_unet(base, size, reads_base=False).num_parameters() / 1e6
+            millions = (
+                narrow_network(family_of(SimpleNamespace(unet=base)), size, reads_base=False).num_parameters() / 1e6
+            )
             assert millions == pytest.approx(int(name[:-1]), rel=0.06)
 
 

@@ -169,7 +169,7 @@ def test_a_fine_tuned_base_lives_in_the_run(model, bars, pipeline, tmp_path):
     assert run.sample() == fitted.sample()
     with pytest.raises(invdiff.InvdiffError, match=r"run\.pipeline"):
         run.attach(pipeline)
-    torch.testing.assert_close(run.pipeline().unet.state_dict(), fitted.base.unet.state_dict())
+    torch.testing.assert_close(run.pipeline().unet.state_dict(), fitted.base.network.state_dict())
 
 
 def test_prompts_that_the_model_reads_as_one_are_refused(model, tmp_path):
@@ -277,8 +277,8 @@ def test_failures_give_one_line_and_leave_nothing(model, bars, tmp_path, monkeyp
 
     (other := tmp_path / "other").mkdir()
     fails("--backbone FOLDER", backbone=other)
-    (other / "model_index.json").write_text(json.dumps({"_class_name": "FluxPipeline"}))
-    fails("FluxPipeline", backbone=other)
+    (other / "model_index.json").write_text(json.dumps({"_class_name": "KandinskyPipeline"}))
+    fails("KandinskyPipeline", backbone=other)
     fails("multiple of 4", resolution=10)
     monkeypatch.setattr(Pretrained, "predict", Mock(side_effect=torch.OutOfMemoryError))
     fails("--micro-batch")
