@@ -1,0 +1,85 @@
+"""What a fitted guide does with a prompt, decided from the prompt's text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from invdiff.encoders.words.catalogue import Catalogue
+from invdiff.encoders.words.meanings import TEXT_MODEL, Meanings
+from invdiff.encoders.words.reading import Reading, read
+from invdiff.encoders.words.statements import Statements, spelt
+from invdiff.encoders.words.subjects import Subjects
+
+REMEMBERED = 4096
+
+
+@dataclass(frozen=True)
+class Ruling:
+    action: Literal["balance", "stated", "unrelated", "kept"]
+    reason: str
+
+
+class Scope:
+    """An attribute is a name and its values, of which it has none if it has no name in words.
+
+    `prompts` are those that the guide was fitted on, and `kept` those that it must leave as they are.
+    `text_model` is a sentence embedder's hub id or folder. Without `with_models`, only listed words are known.
+    """
+
+    def __init__(
+        self,
+        attributes: Sequence[tuple[str, Sequence[str]]],
+        prompts: Sequence[str],
+        kept: Sequence[str],
+        catalogue: Catalogue,
+        with_models: bool,
+        text_model: str = TEXT_MODEL,
+    ) -> None:
+        self.attributes, self.catalogue = attributes, catalogue
+        self.text_model = text_model if with_models else None
+        self.kept = {spelt(text): text for text in kept}
+        self.prompts = {spelt(text): text for text in prompts if spelt(text) not in self.kept}
+        self._rules: list[tuple[Subjects, Statements | None]] | None = None
+        self._rulings = lru_cache(REMEMBERED)(self._rule_on)
+
+    def prepare(self) -> None:
+        """Load the text model and read the guide's own words, which the first `read` would do otherwise."""
+        if self._rules is not None:
+            return
+        self._meanings = Meanings(self.text_model) if self.text_model else None
+        self._kept = {text: read(text, self._meanings) for text in self.kept.values()}
+        fitted = [read(text, self._meanings) for text in self.prompts.values()]
+        self._rules = [self._rule_for(name, values, fitted) for name, values in self.attributes]
+
+    def _rule_for(self, name: str, values: Sequence[str], fitted: list[Reading]) -> tuple[Subjects, Statements | None]:
+        entry = self.catalogue.entries.get(name.lower())
+        # "age=new|old" may be said of cars.
+        own = entry and values and all(part in entry.values for value in values for part in value.split(" or "))
+        subjects = Subjects(fitted, bool(own and entry and entry.of_people))
+        return subjects, Statements(name, values, entry, subjects, self._meanings) if values else None
+
+    def read(self, text: str) -> list[Ruling]:
+        """A ruling for each attribute."""
+        return list(self._rulings(text))
+
+    def _rule_on(self, text: str) -> list[Ruling]:
+        self.prepare()
+        assert self._rules is not None
+        reading = read(text, self._meanings)
+        return [self._ruling(text, reading, *rule) for rule in self._rules]
+
+    def _ruling(self, text: str, reading: Reading, subjects: Subjects, statements: Statements | None) -> Ruling:
+        if spelt(text) in self.kept:
+            return Ruling("kept", "it was asked to be kept")
+        fitted, related = spelt(text) in self.prompts, subjects.find(reading)
+        subject = related or next(iter(reading.subjects), None)
+        if subject and not fitted and (kept := subjects.reworded(reading, subject, self._kept)):
+            return Ruling("kept", f"it rewords '{kept}', which is kept")
+        if subject and (fitted or related) and statements and (words := statements.find(text, reading, subject)):
+            return Ruling("stated", f"'{words}' states it")
+        if fitted:
+            return Ruling("balance", "the guide was fitted on it")
+        if related:
+            return Ruling("balance", f"'{related.name}' is like what the guide was fitted on")
+        return Ruling("unrelated", "it shows nothing like what the guide was fitted on")
