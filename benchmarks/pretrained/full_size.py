@@ -1,8 +1,8 @@
-"""Time and memory at Stable Diffusion 1.4's size: its architecture with random weights, and its real VAE."""
+"""Time and memory at Stable Diffusion 1.4's size: its architecture with random weights, and nothing downloaded."""
 
 import resource
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from contextlib import nullcontext
 from multiprocessing import get_context
 from statistics import median
 from time import perf_counter
@@ -13,90 +13,109 @@ from diffusers import AutoencoderKL, StableDiffusionPipeline, UNet2DConditionMod
 from transformers import CLIPTextConfig, CLIPTextModel
 
 from benchmarks.pretrained.small_model import untrained_pipeline
-from invdiff.backbones.pretrained.attachment import NetworkAttachment
-from invdiff.backbones.pretrained.pipelines import load_pipeline
+from invdiff.backbones.pretrained.attachment import attach
+from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.data import Dataset
+from invdiff.engine.hardware import best_device, half_precision
 from invdiff.method.guidance import Guidance, GuideConfig
 from invdiff.method.rebalancing import Draws
 from invdiff.method.training import train_guide
 from invdiff.settings.images import ImageSettings
-from invdiff.tasks.image.pretrained.base import as_base, freeze
-from invdiff.tasks.image.pretrained.task import with_defaults
+from invdiff.settings.method import GUIDE_SIZES
+from invdiff.tasks.image.pretrained.base import as_base
 
 PROMPT = "a photo of a gull"
 SIDE = 512
 STEPS = 4
+GUIDES = {
+    "words": {"size": None, "wordings": [["{prompt} on land", "{prompt} on water"]]},
+    "condition": {"size": None, "rank": 4, "learns_condition": True},
+    "lora": {"size": None, "rank": 4},
+    "G": {"size": GUIDE_SIZES["15M"]},
+}
+RECIPES = ("auto", "released")
+# Sampling steps in a call, pictures in a call, and turns of each guide.
+ON_AN_ACCELERATOR, ON_A_PROCESSOR = (20, (1, 4), 5), (2, (1,), 3)
 
 
-def prepare(folder):
-    if folder.exists():
-        return
-    small = untrained_pipeline([PROMPT], 16)
+def random_pipeline():
+    small = untrained_pipeline([f"{PROMPT} on land or water"], 16)
     small.tokenizer.model_max_length = 77
     text = CLIPTextConfig(hidden_size=768, intermediate_size=3072, num_attention_heads=12, projection_dim=768)
-    unet = UNet2DConditionModel(sample_size=64, cross_attention_dim=768)
-    assert unet.num_parameters() == 859_520_964
-    vae = AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse")
-    parts = (vae, CLIPTextModel(text), small.tokenizer, unet, small.scheduler, None, None)
-    StableDiffusionPipeline(*parts, requires_safety_checker=False).save_pretrained(folder)
+    with best_device():
+        unet, encoder = UNet2DConditionModel(sample_size=64, cross_attention_dim=768), CLIPTextModel(text)
+        vae = AutoencoderKL(
+            down_block_types=["DownEncoderBlock2D"] * 4,
+            up_block_types=["UpDecoderBlock2D"] * 4,
+            block_out_channels=(128, 256, 512, 512),
+            layers_per_block=2,
+            sample_size=SIDE,
+        )
+    assert (unet.num_parameters(), vae.num_parameters()) == (859_520_964, 83_653_863)
+    parts = (vae.eval(), encoder.eval(), small.tokenizer, unet.eval(), small.scheduler, None, None)
+    return StableDiffusionPipeline(*parts, requires_safety_checker=False)
 
 
-def loaded(folder, recipe):
-    settings = ImageSettings(backbone=str(folder), data="", recipe=recipe, steps=STEPS, batch_size=1, embedding="none")
-    base = as_base(load_pipeline(str(folder)), settings)
-    settings = with_defaults(settings, base)
-    freeze(base, settings)
-    return base, settings, GuideConfig(size=settings.training_guide_size, delta=settings.training_delta)
+def peak_gigabytes():
+    on_processor = best_device().type == "cpu"
+    return (1e3 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss if on_processor else torch.accelerator.max_memory_allocated()) / 1e9
 
 
-def training_step(folder, recipe):
+def training_step(recipe):
     """`released` encodes its image and prompt in every step, as the authors' script does."""
-    base, settings, config = loaded(folder, recipe)
+    settings = ImageSettings(backbone="sd14", data="", recipe=recipe, steps=STEPS, batch_size=1, embedding="none")
+    base = as_base(random_pipeline(), settings)
+    size = GUIDE_SIZES["15M"] if recipe == "auto" else settings.training_guide_size
+    config = GuideConfig(size=size, delta=settings.training_delta, shares=[[[0.5, 0.5]]] if recipe == "auto" else [])
     image, marks, add_noise = torch.rand(1, 3, SIDE, SIDE) * 2 - 1, [], base.add_noise
 
     def marked(clean, noise, level):
         marks.append(perf_counter())
         if recipe == "released":
-            clean = base.encode(image)
-            base.texts._encode([PROMPT])
+            clean = base.encode(image).to(clean.device)
+            base.texts.encode([PROMPT])
         return add_noise(clean, noise, level)
 
     base.add_noise = marked
-    config.shares = [[[0.5, 0.5]]] if recipe == "auto" else []
     labels = torch.zeros(1, 1, dtype=torch.long)
     draws = Draws(Dataset(base.encode(image), base.texts.number([PROMPT]), labels[0]), labels, torch.ones(1))
     train_guide(base, config, draws, settings)
     seconds = median(torch.tensor(marks, dtype=torch.double).diff().tolist())
-    return {"seconds": seconds, "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
+    return [{"case": f"training, {recipe}", "seconds": seconds, "peak_gb": peak_gigabytes()}]
 
 
-def sampling_step(folder):
-    """Through a stock pipeline with classifier-free guidance, the guide acting in every step."""
-    base, _, config = loaded(folder, "auto")
-    config.shares = [[[0.5, 0.5]]]
-    guide, pipeline = Guidance(base, config).guide.requires_grad_(False), base.pipeline.to(base.unet.dtype)
+def sampling_overhead(pipeline):
+    """A whole call of a stock pipeline, with classifier-free guidance and the VAE. The guide acts in every step."""
+    steps, batches, turns = ON_A_PROCESSOR if pipeline.device.type == "cpu" else ON_AN_ACCELERATOR
     pipeline.set_progress_bar_config(disable=True)
+    base = Pretrained(pipeline, balanced=True)
+    guides = {name: Guidance(base, GuideConfig(delta=1, shares=[[[0.5, 0.5]]], **one)) for name, one in GUIDES.items()}
 
-    def seconds():
-        started = perf_counter()
-        pipeline(PROMPT, num_inference_steps=2, output_type="latent")
-        return (perf_counter() - started) / len(pipeline.scheduler.timesteps)
+    def seconds(name, pictures):
+        with attach(guides[name], lambda text: [[0.5, 0.5]]) if name in guides else nullcontext():
+            started = perf_counter()
+            pipeline(PROMPT, num_inference_steps=steps, num_images_per_prompt=pictures, output_type="pt").images.cpu()
+            return perf_counter() - started
 
     records = []
-    for _ in range(STEPS):
-        records.append({"case": "sampling, base", "seconds": seconds()})
-        with NetworkAttachment(guide, pipeline, config, base.noise, lambda text: None):
-            records.append({"case": "sampling, guided", "seconds": seconds()})
-    return records[2:]
+    for pictures in batches:
+        # The guides take turns, so that a drift in speed falls on all. The first turn sets kernels up.
+        times = pd.DataFrame([{name: seconds(name, pictures) for name in ("base", *guides)} for _ in range(turns)])[1:]
+        overheads = (100 * (times.div(times["base"], axis=0) - 1)).to_dict("list")
+        records += [
+            {"case": f"sampling {pictures}, {name}", "seconds": taken, "overhead_percent": overhead}
+            for name in times
+            for taken, overhead in zip(times[name], overheads[name], strict=True)
+        ]
+    return records
 
 
 def run(options):
-    folder = options.out / "full-size"
+    methods, records = options.methods or ("sampling", *RECIPES), []
     # A process each, so that each has its own peak of memory.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-        pool.submit(prepare, folder).result()
-        records = pool.submit(sampling_step, folder).result()
-        recipes = options.methods or ("auto", "released")
-        for recipe, figures in zip(recipes, pool.map(partial(training_step, folder), recipes), strict=True):
-            records.append({"case": f"training, {recipe}", **figures})
+        for training in pool.map(training_step, [one for one in methods if one in RECIPES]):
+            records += training
+    if "sampling" in methods:
+        records += sampling_overhead(random_pipeline().to(half_precision(best_device())))
     return pd.DataFrame(records)

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from zlib import crc32
 
+import psutil
 import torch
 from torch import Tensor
+
+CONTAINER = Path("/sys/fs/cgroup")
 
 
 def best_device() -> torch.device:
@@ -16,7 +20,31 @@ def has_bfloat16(device: torch.device) -> bool:
     """Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16", False))
+    return device.type == "cpu" and bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+
+
+def half_precision(device: torch.device) -> torch.dtype:
+    """The type in which a large network runs fastest there."""
+    return torch.bfloat16 if has_bfloat16(device) else torch.float32 if device.type == "cpu" else torch.float16
+
+
+def total_memory(device: torch.device) -> int:
+    if device.type == "cpu":
+        return psutil.virtual_memory().total
+    return torch.mps.recommended_max_memory() if device.type == "mps" else torch.accelerator.get_memory_info(device)[1]
+
+
+def free_memory(device: torch.device) -> int:
+    """The bytes that this process could still take."""
+    if device.type == "mps":
+        return total_memory(device) - torch.mps.current_allocated_memory()
+    if device.type != "cpu":
+        held_back = torch.accelerator.memory_reserved(device) - torch.accelerator.memory_allocated(device)
+        return torch.accelerator.get_memory_info(device)[0] + held_back
+    free, limit = psutil.virtual_memory().available, CONTAINER / "memory.max"
+    if limit.exists() and (most := limit.read_text().strip()).isdecimal():
+        return min(free, int(most) - psutil.Process().memory_info().rss)
+    return free
 
 
 def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast:

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from invdiff.engine.batches import average_gradients
 from invdiff.engine.checkpoints import Checkpoints
+from invdiff.engine.hardware import half_precision
 from invdiff.engine.journal import NO_JOURNAL, Journal
 from invdiff.engine.optimizer import Optimizer
 from invdiff.engine.progress import track
 from invdiff.errors import InvdiffError
 
 WARM_UP_SHARE = 0.05
+FIRST_LOSS_SCALE = 2.0**14
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,21 @@ def train(
     draws = torch.multinomial(weights, schedule.draws, replacement=True)
     batches = draws.view(schedule.steps, schedule.batch_size)
     checkpoints = Checkpoints(model, optimizer, journal.entry(description, schedule, draws))
+    # In float16 small gradients would round to zero. The scaler also skips a step in which they overflow.
+    device = next(model.parameters()).device
+    scaler = torch.amp.GradScaler(device.type, FIRST_LOSS_SCALE, enabled=half_precision(device) == torch.float16)
+    weights_trained = [weight for weight in model.parameters() if weight.requires_grad]
+    stepper: Any = SimpleNamespace(param_groups=[{"params": weights_trained}], step=optimizer.step)
     model.train()
     for step in track(range(checkpoints.restore(), schedule.steps), description):
         loss = loss_of(batches[step])
         check_finite([loss], f"{description} failed: the loss at step {step + 1} is not finite.")
-        loss.backward()
+        scaler.scale(loss).backward()
         average_gradients(model)
-        optimizer.step(schedule.learning_rate_at(step))
+        scaler.step(stepper, schedule.learning_rate_at(step))
+        scaler.update()
+        for weight in weights_trained:
+            weight.grad = None
         journal.log({f"loss/{description}": loss.item()})
         last = step + 1 == schedule.steps
         if (wanted := checkpoints.wanted(last)) or last:

@@ -17,7 +17,6 @@ from invdiff.backbones.pretrained.families import Arguments, Family
 from invdiff.backbones.pretrained.steering import EnvironmentOffset, Hooks, LowRank, Pairs
 from invdiff.backbones.pretrained.wiring import Wiring, respond
 from invdiff.denoiser import Guide
-from invdiff.engine.batches import in_pieces
 from invdiff.method.guidance import LEFT_ALONE
 
 LORA_LAYERS = r"to_[qkv]|to_out\.0|ff\.net\.0\.proj|ff\.net\.2|time_emb_proj|add_[qkv]_proj|norm1\.linear"
@@ -40,29 +39,27 @@ def twin_of(network: nn.Module) -> Any:
 
 
 class PretrainedGuide(Guide):
-    """It runs `piece` rows at a time."""
-
     encoder: Any
     body: Any
 
-    def __init__(self, encoder: nn.Module, body: nn.Module, wiring: Wiring, piece: int) -> None:
+    def __init__(self, encoder: nn.Module, body: nn.Module, wiring: Wiring, width: float = 1.0) -> None:
         super().__init__(encoder, body)
-        self.wiring, self.piece = wiring, piece
+        self.wiring, self.width = wiring, width
 
     def _predict(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
         raise NotImplementedError
 
     def forward(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
-        return in_pieces(self._predict, self.piece, noisy, level, conditions, codes.float())
+        return self.wiring.pieces.run(self._predict, noisy, level, conditions, codes.float(), width=self.width)
 
 
 class WordsGuide(PretrainedGuide):
     """The base on a longer prompt. The empty one stays empty, so classifier-free guidance amplifies the words."""
 
     def __init__(
-        self, reworded: Callable[[str, Sequence[int]], str], counts: Sequence[int], wiring: Wiring, piece: int
+        self, reworded: Callable[[str, Sequence[int]], str], counts: Sequence[int], wiring: Wiring
     ) -> None:
-        super().__init__(nn.Identity(), nn.Identity(), wiring, piece)
+        super().__init__(nn.Identity(), nn.Identity(), wiring)
         self.reworded, self.counts = reworded, list(counts)
 
     def _predict(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
@@ -73,11 +70,15 @@ class WordsGuide(PretrainedGuide):
 
 
 class NetworkGuide(PretrainedGuide):
-    """A network of its own, which takes the environment as an offset to its time embedding."""
+    """A network of its own, which takes the environment as an offset to its time embedding.
 
-    def __init__(self, network: Any, code_size: int, wiring: Wiring, piece: int, additive: bool) -> None:
-        super().__init__(EnvironmentOffset(code_size, wiring.family, network), network, wiring, piece)
-        self.additive, self.reads_base = additive, network.config.in_channels > wiring.family.config.in_channels
+    With a `size`, its share of the base's width, it is G. With none it is a copy of the base.
+    """
+
+    def __init__(self, network: Any, code_size: int, wiring: Wiring, size: float | None) -> None:
+        super().__init__(EnvironmentOffset(code_size, wiring.family, network), network, wiring, size or 1.0)
+        self.additive = size is not None
+        self.reads_base = network.config.in_channels > wiring.family.config.in_channels
         for layer, hook in self.encoder.hooks(network):
             layer.register_forward_hook(hook)
 
@@ -112,8 +113,10 @@ class AdapterGuide(PretrainedGuide):
     @cached_property
     def twin(self) -> Any:
         twin = twin_of(self.wiring.family.network).eval()
-        for layer, hook in self.hooks(twin):
+        for layer, hook in chain(self.hooks(twin), self.body.fused_hooks(dict(twin.named_modules()))):
             layer.register_forward_hook(hook)
+        if self.wiring.pieces.recomputes:
+            twin.enable_gradient_checkpointing()
         return twin
 
     def _predict(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
@@ -149,9 +152,9 @@ class AdapterGuide(PretrainedGuide):
 class ConditionGuide(AdapterGuide):
     """A LoRA for each environment, on the layers that read the condition."""
 
-    def __init__(self, rank: int, code_size: int, wiring: Wiring, piece: int) -> None:
+    def __init__(self, rank: int, code_size: int, wiring: Wiring) -> None:
         loras = LowRank(wiring.family.network, wiring.family.condition_layers, rank, code_size)
-        super().__init__(nn.Identity(), loras, wiring, piece)
+        super().__init__(nn.Identity(), loras, wiring)
 
     def select(self, codes: Tensor, strength: Tensor, remember: bool = False) -> None:
         self.body.mix(codes * strength, remember)
@@ -163,10 +166,10 @@ class ConditionGuide(AdapterGuide):
 class LoraGuide(AdapterGuide):
     """One LoRA throughout the network, which takes the environment as an offset to its time embedding."""
 
-    def __init__(self, rank: int, code_size: int, wiring: Wiring, piece: int) -> None:
+    def __init__(self, rank: int, code_size: int, wiring: Wiring) -> None:
         family = wiring.family
         offset = EnvironmentOffset(code_size, family, family.network)
-        super().__init__(offset, LowRank(family.network, LORA_LAYERS, rank, 1), wiring, piece)
+        super().__init__(offset, LowRank(family.network, LORA_LAYERS, rank, 1), wiring)
         self.blind, self.scale = False, 1.0
 
     def select(self, codes: Tensor, strength: Tensor, remember: bool = False) -> None:

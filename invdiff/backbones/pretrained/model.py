@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -10,24 +11,25 @@ from torch import Tensor, nn
 
 from invdiff.backbones.pretrained.families import UNet, family_of
 from invdiff.backbones.pretrained.guides import ConditionGuide, LoraGuide, NetworkGuide, WordsGuide, narrow_network
+from invdiff.backbones.pretrained.memory import Footprint, Pieces
 from invdiff.backbones.pretrained.noise import noise_of
 from invdiff.backbones.pretrained.texts import EMPTY, Texts
 from invdiff.backbones.pretrained.wiring import Wiring
 from invdiff.denoiser import Budget, Denoiser, Network
 from invdiff.encoders.embedding import Embedding
 from invdiff.encoders.summaries import thumbnails, views_of
-from invdiff.engine.batches import in_batches, in_pieces
+from invdiff.engine.batches import in_batches
 from invdiff.engine.cache import digest
-from invdiff.engine.hardware import mixed_precision
+from invdiff.engine.hardware import mixed_precision, total_memory
 from invdiff.engine.trainer import Schedule
 from invdiff.errors import InvdiffError
 
 # Weights × positions: 6e7 for a toy model, 4e10 for a DDPM of CIFAR-10 and 3.5e12 for Stable Diffusion 1.4.
 LARGE = 1e9
-# As much of that as runs at once without a large model's activations passing a few gigabytes.
-AT_ONCE = 1e12
 SMALL_BUDGET = Budget(trial_samples=500, profile_levels=())
-LARGE_BUDGET = Budget(8, sampling_batch=16, trial_samples=160, most_trial_prompts=8, band_rows=32, profile_levels=())
+LARGE_BUDGET = Budget(8, sampling_batch=16, trial_samples=160, band_rows=32, profile_levels=())
+# A batch is drawn between checkpoints. It takes at most this share of an accelerator's memory, on each side of guidance.
+SAMPLING_BATCHES, SAMPLING_SHARE = (16, 32, 64), 0.25
 # The paper's rates for weights that are trained already. A new G takes Muon's.
 LARGE_RATES = {"base": 1e-5, "copy": 1e-5, "lora": 2e-3, "condition": 1e-3, "guide": 3e-3}
 SMALL_RATES = LARGE_RATES | {"base": 1e-4, "copy": 1e-4, "condition": 1e-2}
@@ -72,11 +74,36 @@ class Pretrained(Denoiser):
         cost = self.network.num_parameters() * self.shape[1:].numel()
         self.large = cost > LARGE
         self.budget = LARGE_BUDGET if self.large else SMALL_BUDGET
-        self.piece = micro_batch or max(1, min(self.budget.sampling_batch, int(AT_ONCE / cost)))
+        rows = micro_batch or (1 if self.large else self.budget.sampling_batch)
+        self.pieces, self.vae_pieces, self.micro_batch = Pieces(rows, rows), Pieces(rows, rows), micro_batch
         self.noise, self.texts = noise_of(family, balanced), Texts(family)
-        self.wiring = Wiring(family, self.noise, self.texts, self.large)
+        self.wiring = Wiring(family, self.noise, self.texts, self.pieces, self.large)
         self.sampling_steps = sampling_steps or family.usual_steps
         self.embedding_name = embedding
+
+    def fit_to_memory(self) -> None:
+        """Size a large model's batches for its device, from what one picture takes."""
+        if not self.large:
+            return
+        device, empty = self.device, self.texts.number([""])
+        noisy, level = torch.zeros(1, *self.shape, device=device), torch.ones(1, device=device)
+        footprint = Footprint.of(self.network, lambda: self.predict(noisy, level, empty))
+        self.pieces.fit(footprint, device)
+        if self.vae is not None:
+            self.vae_pieces.fit(Footprint.of(self.vae, lambda: self.decode(noisy)), device)
+        if self.micro_batch:
+            for pieces in (self.pieces, self.vae_pieces):
+                pieces.inference = pieces.training = self.micro_batch
+        if device.type != "cpu":
+            # A seed's pictures, and so a resumed fit, depend on this size. It must not vary with what else is running.
+            most = SAMPLING_SHARE * total_memory(device) / footprint.inference
+            size = max((one for one in SAMPLING_BATCHES if one <= most), default=SAMPLING_BATCHES[0])
+            self.budget = replace(self.budget, sampling_batch=size)
+
+    @property
+    def piece(self) -> int:
+        """The rows whose gradients fit in memory at once, through the network or the VAE."""
+        return min(self.pieces.training, self.vae_pieces.training) if self.vae is not None else self.pieces.training
 
     @property
     def vae(self) -> Any:
@@ -97,7 +124,7 @@ class Pretrained(Denoiser):
         return self.wiring.predict_like_base(self.network, noisy, level, self.texts.of(conditions))
 
     def predict(self, noisy: Tensor, level: Tensor, conditions: Tensor) -> Tensor:
-        return in_pieces(self._predict, self.piece, noisy, level, conditions)
+        return self.pieces.run(self._predict, noisy, level, conditions)
 
     def scheduler(self) -> Any:
         return self.noise.scheduler(self.family, self.sampling_steps, self.shape)
@@ -118,24 +145,24 @@ class Pretrained(Denoiser):
     def build_guide(self, size: float, code_size: int) -> NetworkGuide:
         # Shown what the base predicts, a small G has only to say what should change. The paper's G is not shown it.
         network = narrow_network(self.family, size, reads_base=self.balanced and isinstance(self.family, UNet))
-        return NetworkGuide(network, code_size, self.wiring, int(self.piece / min(size, 1)), additive=True)
+        return NetworkGuide(network, code_size, self.wiring, size)
 
     def build_copy(self, code_size: int) -> NetworkGuide:
         network = copy.deepcopy(self.network).float()
         if self.large:
             network.enable_gradient_checkpointing()
-        return NetworkGuide(network, code_size, self.wiring, self.piece, additive=False)
+        return NetworkGuide(network, code_size, self.wiring, size=None)
 
     def build_lora(self, rank: int, code_size: int) -> LoraGuide:
-        return LoraGuide(rank, code_size, self.wiring, self.piece)
+        return LoraGuide(rank, code_size, self.wiring)
 
     def build_condition(self, rank: int, code_size: int) -> ConditionGuide:
-        return ConditionGuide(rank, code_size, self.wiring, self.piece)
+        return ConditionGuide(rank, code_size, self.wiring)
 
     def build_words(self, reworded: Callable[[str, Sequence[int]], str], counts: Sequence[int]) -> WordsGuide:
         if not self.texts.takes_words:
             raise InvdiffError("This model reads no text, so words cannot guide it.")
-        return WordsGuide(reworded, counts, self.wiring, self.piece)
+        return WordsGuide(reworded, counts, self.wiring)
 
     def _through_vae(self, function: Any, inputs: Tensor) -> Tensor:
         def run(batch: Tensor) -> Tensor:
@@ -143,7 +170,7 @@ class Pretrained(Denoiser):
             with mixed_precision(batch.device, self.large):
                 return function(batch)
 
-        return in_batches(run, self.device, inputs, size=self.piece)
+        return in_batches(partial(self.vae_pieces.run, run), self.device, inputs, size=self.budget.sampling_batch)
 
     def encode(self, images: Tensor) -> Tensor:
         if self.vae is None:
@@ -167,7 +194,7 @@ class Pretrained(Denoiser):
         """The images after the pipeline's safety checker, which makes some black."""
         if not self.has_safety_checker:
             return images
-        flags = self.pipeline.run_safety_checker(images.clone(), self.device, torch.float32)[1]
+        flags = self.pipeline.run_safety_checker(images.clone(), self.device, self.pipeline.safety_checker.dtype)[1]
         return images.masked_fill(torch.tensor(flags).view(-1, 1, 1, 1), -1)
 
     @cached_property

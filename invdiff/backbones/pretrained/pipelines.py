@@ -2,51 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
-from invdiff.backbones.pretrained.families import TAKEN, family_of
+from invdiff.backbones.pretrained.families import family_of
+from invdiff.backbones.pretrained.sources import read_pipeline
 from invdiff.backbones.pretrained.steering import layers_like
 from invdiff.encoders.hub import fetching
 from invdiff.errors import InvdiffError
 
 NAMED_MODELS = {"sd14": "CompVis/stable-diffusion-v1-4"}
-PIPELINES = (
-    "StableDiffusionPipeline",
-    "StableDiffusionXLPipeline",
-    "StableDiffusion3Pipeline",
-    "FluxPipeline",
-    "PixArtAlphaPipeline",
-    "PixArtSigmaPipeline",
-    "DiTPipeline",
-    "DDPMPipeline",
-    "DDIMPipeline",
-)
 PROBED_LAYERS = 16
 PROBES_PER_LAYER = 32
 # Rounding to bfloat16 moves weights by 0.2% of their size.
 WIDEST_DIFFERENCE = 0.003
 
 
-def load_pipeline(name: str, option: str = "--backbone", **options: Any) -> Any:
+def load_pipeline(name: str, option: str = "--backbone", must_fit: bool = False, **options: Any) -> Any:
+    """With `must_fit`, a model that is too large for the device is refused before its weights are fetched."""
     source = NAMED_MODELS.get(name, name)
-    if Path(source).is_file():
-        raise InvdiffError(
-            f"{source} is a single file. Make a folder of it with diffusers: "
-            "StableDiffusionPipeline.from_single_file(FILE).save_pretrained(FOLDER)."
-        )
     with fetching(source, option):
-        import diffusers
-
-        kind = diffusers.DiffusionPipeline.load_config(source)["_class_name"]
-        if kind not in PIPELINES:
-            raise InvdiffError(f"{source} is a {kind}. {TAKEN}")
-        # Left alone, transformers keeps a half-precision file's type and diffusers does not.
-        precision = {} if "dtype" in options else {"torch_dtype": torch.float32}
-        return getattr(diffusers, kind).from_pretrained(source, **precision | options)
+        return read_pipeline(source, must_fit, options)
 
 
 def usual_guidance_scale(pipeline: Any) -> float:

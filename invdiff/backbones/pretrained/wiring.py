@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from invdiff.backbones.pretrained.families import Arguments, Family
+from invdiff.backbones.pretrained.memory import Pieces
 from invdiff.backbones.pretrained.noise import Noise
 from invdiff.backbones.pretrained.texts import Texts
-from invdiff.engine.hardware import mixed_precision
+from invdiff.engine.hardware import half_precision
 
 
 def in_float32(given: Any) -> Any:
@@ -20,7 +21,8 @@ def in_float32(given: Any) -> Any:
 
 
 def respond(network: Any, given: Arguments, device: torch.device, quick: bool) -> Tensor:
-    with mixed_precision(device, quick):
+    dtype = half_precision(device)
+    with torch.autocast(device.type, dtype, enabled=quick and dtype != torch.float32):
         return network(**in_float32(given)).sample.float()
 
 
@@ -31,6 +33,7 @@ class Wiring:
     family: Family
     noise: Noise
     texts: Texts
+    pieces: Pieces
     large: bool
 
     def predict(
