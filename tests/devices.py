@@ -76,5 +76,7 @@ def second_device():
     """Inside, it is the best device there is."""
     with pytest.MonkeyPatch.context() as patch, SecondDevice():
         # torch itself asks without the check, to find the device's own random numbers.
-        patch.setattr(torch.accelerator, "current_accelerator", lambda check_available=False: SECOND if check_available else None)
+        patch.setattr(
+            torch.accelerator, "current_accelerator", lambda check_available=False: SECOND if check_available else None
+        )
         yield SECOND

@@ -58,7 +58,11 @@ def random_pipeline():
 
 def peak_gigabytes():
     on_processor = best_device().type == "cpu"
-    return (1e3 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss if on_processor else torch.accelerator.max_memory_allocated()) / 1e9
+    return (
+        1e3 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        if on_processor
+        else torch.accelerator.max_memory_allocated()
+    ) / 1e9
 
 
 def training_step(recipe):

@@ -1,8 +1,16 @@
 """A small text-to-image model in the layout of Stable Diffusion, trained from nothing on biased digits."""
 
 import torch
-from diffusers import AutoencoderKL, PNDMScheduler, StableDiffusionPipeline, UNet2DConditionModel
-from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+from diffusers import (
+    AutoencoderKL,
+    FlowMatchEulerDiscreteScheduler,
+    PNDMScheduler,
+    SD3Transformer2DModel,
+    StableDiffusion3Pipeline,
+    StableDiffusionPipeline,
+    UNet2DConditionModel,
+)
+from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProjection, CLIPTokenizer
 
 from invdiff.engine.batches import in_batches
 from invdiff.engine.hardware import mixed_precision, seeded
@@ -58,6 +66,27 @@ def untrained_pipeline(captions, side, widths=(32, 64), prediction_type="epsilon
     return StableDiffusionPipeline(
         vae, CLIPTextModel(text).eval(), tokenizer, unet, scheduler, None, None, requires_safety_checker=False
     )
+
+
+def flow_pipeline(captions, side, heads=4, layers=3):
+    """Stable Diffusion 3's layout, without its optional T5."""
+    parts = untrained_pipeline(captions, side, widths=(8, 8))
+    parts.vae.register_to_config(shift_factor=0.0)
+    network = SD3Transformer2DModel(
+        sample_size=side // 2,
+        in_channels=4,
+        out_channels=4,
+        num_layers=layers,
+        attention_head_dim=16,
+        num_attention_heads=heads,
+        joint_attention_dim=2 * TEXT_WIDTH,
+        caption_projection_dim=16 * heads,
+        pooled_projection_dim=2 * TEXT_WIDTH,
+        pos_embed_max_size=side // 4,
+    )
+    first, second = (CLIPTextModelWithProjection(parts.text_encoder.config).eval() for _ in range(2))
+    encoders = (first, parts.tokenizer, second, parts.tokenizer, None, None)
+    return StableDiffusion3Pipeline(network, FlowMatchEulerDiscreteScheduler(shift=3.0), parts.vae, *encoders)
 
 
 def train_autoencoder(vae, images, steps):

@@ -70,8 +70,10 @@ class Attachment:
         self.given: Arguments = {}
         self.active = self.acts_at_all = False
         self.undo: list[Callable[[], object]] = []
-        self._hook(self.network.register_forward_pre_hook, torch.compiler.disable(self._before), with_kwargs=True)
-        self._hook(self.network.register_forward_hook, torch.compiler.disable(self._after))
+        self.hosts: list[nn.Module] = []
+        self.calling: int | None = None
+        self._host(self.network)
+        self._host(outermost(self.pipeline))
         self._set(self.network, MARK, self)
         for owner in (self.pipeline, self.network):
             self._set(owner, "save_pretrained", refuse_saving)
@@ -79,12 +81,24 @@ class Attachment:
             self.encode_prompt = self.pipeline.encode_prompt
             self._set(self.pipeline, "encode_prompt", wraps(self.encode_prompt)(partial(self._encode_prompt)))
 
-    def _hook(self, register: Callable[..., Any], hook: Callable[..., Any], **options: bool) -> None:
-        # Compiled code keeps calling a hook that has been removed, so the hook itself has to stop.
-        def while_attached(*arguments: Any) -> Any:
-            return hook(*arguments) if self.undo else None
+    def _host(self, host: nn.Module) -> None:
+        """Hook the network, or the wrapper that `torch.compile` has put on it. Only the outermost hooks act.
 
-        self.undo.append(register(while_attached, **options).remove)
+        That keeps them out of the compiled graph, which they would break.
+        """
+        number = len(self.hosts)
+
+        def before(*arguments: Any) -> Any:
+            # Compiled code keeps calling a hook that has been removed, so the hook itself has to stop.
+            return self._before(number, *arguments[1:]) if self.undo and self.calling in (None, number) else None
+
+        def after(*arguments: Any) -> Any:
+            return self._after(*arguments) if self.calling == number else None
+
+        if host not in self.hosts:
+            self.hosts.append(host)
+            self.undo.append(host.register_forward_pre_hook(before, with_kwargs=True).remove)
+            self.undo.append(host.register_forward_hook(after, always_call=True).remove)
 
     def _set(self, owner: Any, name: str, value: object) -> None:
         own = vars(owner)
@@ -92,7 +106,7 @@ class Attachment:
         own[name] = value
 
     def detach(self) -> None:
-        self.active = False
+        self.active, self.calling = False, None
         while self.undo:
             self.undo.pop()()
 
@@ -103,7 +117,8 @@ class Attachment:
         self.detach()
 
     def _encode_prompt(self, *args: Any, **kwargs: Any) -> Any:
-        self.last = -1.0
+        self._host(outermost(self.pipeline))
+        self.last, self.calling = -1.0, None
         return self.finder.watch(self.encode_prompt, *args, **kwargs)
 
     def _shares(self, prompt: str | None) -> Shares:
@@ -122,7 +137,9 @@ class Attachment:
         self.guide.to(noisy.device)
         return asked
 
-    def _before(self, _: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    @torch.compiler.disable
+    def _before(self, host: int, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self.calling = host
         self.given = given = dict(zip(self.names, args, strict=False), **kwargs)
         noisy, now = given[self.family.sample], self.family.timestep(given)
         other_side = now == self.last and noisy is self.noisy
@@ -138,8 +155,9 @@ class Attachment:
         """Make the coming call of the network the guide's."""
         return given
 
+    @torch.compiler.disable
     def _after(self, _: nn.Module, __: object, output: Any) -> Any:
-        was_active, self.active = self.active, False
+        was_active, self.active, self.calling = self.active and output is not None, False, None
         if not was_active or (self.config.delta == 1 and not isinstance(self.guide, NetworkGuide)):
             return None
         own, rows = output[0], slice(-len(output[0]), None)

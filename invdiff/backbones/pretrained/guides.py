@@ -56,9 +56,7 @@ class PretrainedGuide(Guide):
 class WordsGuide(PretrainedGuide):
     """The base on a longer prompt. The empty one stays empty, so classifier-free guidance amplifies the words."""
 
-    def __init__(
-        self, reworded: Callable[[str, Sequence[int]], str], counts: Sequence[int], wiring: Wiring
-    ) -> None:
+    def __init__(self, reworded: Callable[[str, Sequence[int]], str], counts: Sequence[int], wiring: Wiring) -> None:
         super().__init__(nn.Identity(), nn.Identity(), wiring)
         self.reworded, self.counts = reworded, list(counts)
 

@@ -66,7 +66,9 @@ class Pieces:
         check_room("Beside the model's weights, one picture", footprint.inference, device)
         room = USABLE_SHARE * free_memory(device)
         self.recomputes = footprint.training > room
-        training = RECOMPUTED_SHARE * footprint.training + footprint.inference if self.recomputes else footprint.training
+        training = (
+            RECOMPUTED_SHARE * footprint.training + footprint.inference if self.recomputes else footprint.training
+        )
         room = min(room, MOST_ON_A_PROCESSOR) if device.type == "cpu" else room
         self.inference, self.training = (max(1, int(room / row)) for row in (footprint.inference, training))
 

@@ -28,7 +28,7 @@ from invdiff.errors import InvdiffError
 LARGE = 1e9
 SMALL_BUDGET = Budget(trial_samples=500, profile_levels=())
 LARGE_BUDGET = Budget(8, sampling_batch=16, trial_samples=160, band_rows=32, profile_levels=())
-# A batch is drawn between checkpoints. It takes at most this share of an accelerator's memory, on each side of guidance.
+# On each side of guidance, a batch takes at most this share of an accelerator's memory.
 SAMPLING_BATCHES, SAMPLING_SHARE = (16, 32, 64), 0.25
 # The paper's rates for weights that are trained already. A new G takes Muon's.
 LARGE_RATES = {"base": 1e-5, "copy": 1e-5, "lora": 2e-3, "condition": 1e-3, "guide": 3e-3}

@@ -120,6 +120,8 @@ def read_pipeline(source: str, must_fit: bool, options: dict[str, Any]) -> Any:
     if index["_class_name"] not in PIPELINES:
         raise InvdiffError(f"{source} is a {index['_class_name']}. {TAKEN}")
     kind, dtype = getattr(diffusers, index["_class_name"]), options.get("dtype", options.get("torch_dtype"))
+    # diffusers asks for a part that was saved as absent, such as Stable Diffusion 3's T5.
+    options = {name: None for name, entry in index.items() if entry == [None, None]} | options
     if dtype is None:
         # Left alone, transformers keeps a half-precision file's type and diffusers does not.
         options = options | {"torch_dtype": (dtype := precision_for(repository, index, must_fit))}

@@ -7,6 +7,7 @@ from torch import nn
 import invdiff
 from invdiff.backbones.pretrained.attachment import attach
 from invdiff.backbones.pretrained.memory import Footprint, Pieces
+from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.backbones.pretrained.pipelines import load_pipeline
 from invdiff.engine.hardware import seeded
 from invdiff.engine.trainer import Schedule, train
@@ -14,8 +15,7 @@ from invdiff.method.guidance import Guidance
 from invdiff.settings.images import ImageSettings
 from invdiff.tasks.image.pretrained.base import as_base
 from tests.devices import second_device
-from tests.tasks.image.pretrained.conftest import fit_unchecked, latents
-from tests.tasks.image.pretrained.test_attachment import KINDS, NOISE, guide_for
+from tests.tasks.image.pretrained.conftest import KINDS, NOISE, fit_unchecked, guide_for, latents
 
 PRETRAINED = "invdiff.backbones.pretrained"
 
@@ -56,13 +56,15 @@ def test_a_whole_fit_on_a_second_device(model, bars, tmp_path):
         options = {"environments": "ground", "sampling_steps": 1, "steps": 1, "lora_rank": 1}
         run = invdiff.load(fit_unchecked(backbone=model, data=bars, out=tmp_path / "run", **options).path)
         assert len(run.sample(num=1)) == 2 and run.has_guide
-        assert {run.base.device, *(one.device for held in run.base.texts.held.values() for one in held.values())} == {device}
+        assert {run.base.device, *(one.device for held in run.base.texts.held.values() for one in held.values())} == {
+            device
+        }
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_guide_follows_its_pipeline_to_a_second_device(pipeline, kind):
     options = {"latents": NOISE[:2], "num_inference_steps": 2}
-    with attach(guide_for(pipeline, kind), lambda text: [[0.5, 0.5]]):
+    with attach(guide_for(Pretrained(pipeline, balanced=True), kind), lambda text: [[0.5, 0.5]]):
         expected = latents(pipeline, "gull", **options)
         with second_device() as device:
             found = latents(pipeline.to(device), "gull", **options)
@@ -70,10 +72,10 @@ def test_a_guide_follows_its_pipeline_to_a_second_device(pipeline, kind):
     torch.testing.assert_close(found, expected)
 
 
-def test_pieces_follow_free_memory_and_change_no_gradient(large_base, pipeline):
+def test_pieces_follow_free_memory_and_change_no_gradient(large_base):
     roomy = large_base()
     row = Footprint.of(roomy.network, lambda: roomy.predict(NOISE[:1], torch.ones(1), roomy.texts.number([""])))
-    tight, config = large_base(free=row.training), guide_for(pipeline, "condition").config
+    tight, config = large_base(free=row.training), guide_for(roomy, "condition").config
     assert roomy.pieces.training > 6 > tight.pieces.training and roomy.pieces.inference > tight.pieces.inference
     assert tight.pieces.recomputes and not roomy.pieces.recomputes
     torch.testing.assert_close(gradients_of(tight, config), gradients_of(roomy, config), rtol=1e-3, atol=1e-4)
@@ -101,9 +103,9 @@ def test_a_model_that_cannot_fit_is_refused_before_its_weights_are_read(model, t
         load_pipeline(str(tmp_path), must_fit=True)
 
 
-def test_a_large_model_runs_in_float16_where_there_is_no_bfloat16(large_base, pipeline, monkeypatch):
-    config = guide_for(pipeline, "condition").config
-    expected = gradients_of(large_base(), config)
+def test_a_large_model_runs_in_float16_where_there_is_no_bfloat16(large_base, monkeypatch):
+    config = guide_for(full := large_base(), "condition").config
+    expected = gradients_of(full, config)
     for module in (f"{PRETRAINED}.wiring", "invdiff.tasks.image.pretrained.base"):
         monkeypatch.setattr(f"{module}.half_precision", lambda device: torch.float16)
     base = large_base()

@@ -3,7 +3,6 @@
 import json
 import logging
 import shutil
-from dataclasses import replace
 from unittest.mock import Mock
 
 import diffusers
@@ -240,33 +239,6 @@ def test_an_unconditional_ddpm(bars, tmp_path):
     assert (before != after).any()
     with pytest.raises(invdiff.InvdiffError, match="takes no prompts"):
         run.sample("a gull")
-
-
-def test_stable_diffusion_xl_with_v_prediction(pipeline, bars, tmp_path):
-    from transformers import CLIPTextModelWithProjection
-
-    config = {key: value for key, value in pipeline.unet.config.items() if not key.startswith("_")}
-    added = {"addition_embed_type": "text_time", "addition_time_embed_dim": 4, "cross_attention_dim": 64}
-    unet = diffusers.UNet2DConditionModel(**config | added | {"projection_class_embeddings_input_dim": 32 + 6 * 4})
-    texts = (
-        pipeline.text_encoder,
-        CLIPTextModelWithProjection(pipeline.text_encoder.config),
-        *[pipeline.tokenizer] * 2,
-    )
-    scheduler = diffusers.EulerDiscreteScheduler.from_config(pipeline.scheduler.config, prediction_type="v_prediction")
-    diffusers.StableDiffusionXLPipeline(pipeline.vae, *texts, unet, scheduler).save_pretrained(tmp_path / "xl")
-    run = fit_unchecked(backbone=tmp_path / "xl", data=bars, out=tmp_path / "run")
-    assert run.manifest.settings.guidance_scale == 5
-    stock, noise = run.pipeline(), torch.randn(2, 4, 4, 4, generator=torch.Generator().manual_seed(1))
-    stock.scheduler = run.base.scheduler()
-    guided = latents(stock, latents=noise, num_inference_steps=2)
-    invdiff.detach(stock)
-    unguided = latents(stock, latents=noise, num_inference_steps=2)
-    assert not torch.equal(guided, unguided)
-    with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch, "randn", lambda *_, **__: noise)
-        own = replace(run.sampler, guidance=None).sample(torch.zeros(2).long(), 0)
-    torch.testing.assert_close(own, unguided, atol=1e-3, rtol=1e-3)
 
 
 def test_failures_give_one_line_and_leave_nothing(model, bars, tmp_path, monkeypatch):

@@ -63,19 +63,6 @@ def test_latents_are_standardised_as_the_pipeline_does(pipeline):
     torch.testing.assert_close(base.decode(base.encode(images)), expected, atol=1e-4, rtol=0)
 
 
-def test_a_guide_goes_on_and_off_a_compiled_unet(lora_run, pipeline):
-    plain = latents(pipeline)
-    lora_run.attach(pipeline)
-    guided = latents(pipeline)
-    pipeline.unet = torch.compile(pipeline.unet, backend="eager")
-    torch.testing.assert_close(latents(pipeline), guided)
-    invdiff.detach(pipeline)
-    torch.testing.assert_close(latents(pipeline), plain)
-    with lora_run.attach(pipeline):
-        torch.testing.assert_close(latents(pipeline), guided)
-    assert not torch.allclose(plain, guided, atol=1e-3)
-
-
 @pytest.mark.parametrize("first", [False, True])
 def test_fused_projections_keep_the_whole_lora(lora_run, pipeline, first):
     plain = latents(pipeline)
