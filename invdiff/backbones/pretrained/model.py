@@ -30,6 +30,8 @@ SMALL_BUDGET = Budget(trial_samples=500, profile_levels=())
 LARGE_BUDGET = Budget(8, sampling_batch=16, trial_samples=160, band_rows=32, profile_levels=())
 # On each side of guidance, a batch takes at most this share of an accelerator's memory.
 SAMPLING_BATCHES, SAMPLING_SHARE = (16, 32, 64), 0.25
+# More is no faster, and its activations would pass the 2³¹ values that some kernels take.
+LARGE_VAE_BATCH = 8
 # The paper's rates for weights that are trained already. A new G takes Muon's.
 LARGE_RATES = {"base": 1e-5, "copy": 1e-5, "lora": 2e-3, "condition": 1e-3, "guide": 3e-3}
 SMALL_RATES = LARGE_RATES | {"base": 1e-4, "copy": 1e-4, "condition": 1e-2}
@@ -170,7 +172,8 @@ class Pretrained(Denoiser):
             with mixed_precision(batch.device, self.large):
                 return function(batch)
 
-        return in_batches(partial(self.vae_pieces.run, run), self.device, inputs, size=self.budget.sampling_batch)
+        size = LARGE_VAE_BATCH if self.large else self.budget.sampling_batch
+        return in_batches(partial(self.vae_pieces.run, run), self.device, inputs, size=size)
 
     def encode(self, images: Tensor) -> Tensor:
         if self.vae is None:

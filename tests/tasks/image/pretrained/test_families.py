@@ -15,7 +15,7 @@ from invdiff.method.sampling import Sampler
 from invdiff.tasks.image.pretrained.export import write_loras
 from invdiff.testing import BackboneContract
 from tests.tasks.image.pretrained.conftest import assert_near, fit_unchecked, guide_for
-from tests.tasks.image.pretrained.tiny import FAMILIES, changed, prompts_of, stock_pictures, tiny
+from tests.tasks.image.pretrained.tiny import FAMILIES, T5_TOKENS, changed, prompts_of, stock_pictures, tiny
 
 # A --lora-rank guide's file needs a time embedding a few times as wide as its sinusoids, as all published models have.
 WIDE = {
@@ -23,6 +23,11 @@ WIDE = {
     "sd3": {"num_layers": 1, "num_attention_heads": 48, "caption_projection_dim": 768},
     "flux": {"num_layers": 0, "num_attention_heads": 64},
 }
+
+
+@pytest.fixture(autouse=True)
+def short_texts(monkeypatch):
+    monkeypatch.setitem(ONE_ROW_EACH, "max_sequence_length", T5_TOKENS)
 
 
 def base_of(pipeline):
@@ -84,8 +89,7 @@ def test_invdiffs_sampler_draws_what_the_stock_pipeline_does_with_each_guide_and
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_fit_attach_and_detach(family, bars, tmp_path, monkeypatch):
-    monkeypatch.setitem(ONE_ROW_EACH, "max_sequence_length", 6)  # Hundreds of T5's tokens would take most of the time.
+def test_fit_attach_and_detach(family, bars, tmp_path):
     pipeline, prompts = tiny(family), prompts_of(family)
     pipeline.save_pretrained(tmp_path / "model")
     (data := tmp_path / "data").mkdir()
@@ -133,7 +137,7 @@ def test_words_keep_to_the_calls_own_options_and_spare_fluxs_negative_prompt():
 def test_a_guide_goes_on_and_off_before_or_after_compiling(kind, whole):
     pipeline = tiny("pixart")
     draw, guidance = (
-        partial(stock_pictures, pipeline, ["gull"], max_sequence_length=6),
+        partial(stock_pictures, pipeline, ["gull"]),
         guide_for(base_of(pipeline), kind),
     )
     plain = draw()

@@ -1,6 +1,7 @@
 """An untrained pipeline of each family, whose pictures have 8 × 8 pixels."""
 
 import copy
+import inspect
 from functools import cache
 
 import diffusers
@@ -11,6 +12,8 @@ from benchmarks.pretrained.small_model import TEXT_WIDTH, flow_pipeline, untrain
 from invdiff.engine.hardware import seeded
 
 PROMPTS, CLASSES = ["a gull", "a wren"], ["0", "1"]
+# The usual hundreds would take most of the tests' time.
+T5_TOKENS = 6
 HEADS = {"num_attention_heads": 2, "attention_head_dim": 12, "num_layers": 1}
 
 
@@ -111,4 +114,6 @@ def stock_pictures(pipeline, prompts, **options):
             options |= {"use_resolution_binning": False, "clean_caption": False}
         elif isinstance(pipeline, diffusers.FluxPipeline):
             options |= {"height": 8, "width": 8}
+        if "max_sequence_length" in inspect.signature(pipeline.__call__).parameters:
+            options = {"max_sequence_length": T5_TOKENS} | options
         return 2 * pipeline(prompts, num_inference_steps=2, output_type="pt", **options).images - 1
