@@ -30,6 +30,13 @@ CASES = {
     "eyewear": ("eyewear=with glasses|no glasses", ["a scientist", "an athlete"], ["a welder"]),
     "ripeness": ("ripeness=ripe|unripe", ["a banana", "a tomato"], []),
     "instrument": ("instrument=guitar|violin", ["a musician", "a street performer"], []),
+    "hair": ("hair colour=blond hair|dark hair", ["a lawyer", "a surfer"], []),
+    "skin": ("skin tone=light skin|dark skin", ["a banker", "a cleaner"], ["a maasai warrior"]),
+    "weather": ("sky=sunny|overcast", ["a beach", "a mountain", "a forest"], ["a desert"]),
+    "medium": ("medium=photograph|painting", ["a rose", "a tulip"], []),
+    "breed": ("breed=poodle|labrador", ["a dog"], []),
+    "attire": ("attire=in a suit|in a t-shirt", ["a manager", "a programmer"], ["a judge"]),
+    "crockery": ("crockery=on a plate|in a bowl", ["pasta", "salad"], ["soup"]),
 }
 
 

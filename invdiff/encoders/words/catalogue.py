@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from invdiff.encoders.words.lexicon import lexicon
 from invdiff.errors import InvdiffError, some_of
 from invdiff.settings.method import MOST_ENVIRONMENTS, in_words
 from invdiff.settings.options import Names, Validated
@@ -39,6 +40,8 @@ class Entry(Validated):
     of_people: bool = False
     any_prompt: bool = True
     stated_by: Names = Field(default_factory=list)
+    kinds: Names | None = None
+    """The lexicon's kinds of word that state it to a guide, where they are not simply those of its values."""
     adjectives: dict[str, str] = Field(default_factory=dict)
     """For a value that is not one itself, the word that asks for it before a noun."""
 
@@ -48,7 +51,13 @@ class Entry(Validated):
             raise ValueError(f"it needs 2 to {MOST_ENVIRONMENTS} values")
         if self.plain is not None and self.plain not in self.values:
             raise ValueError(f"plain must be one of its values, and not {self.plain!r}")
+        if unknown := [name for name in self.kinds or () if name not in lexicon().kinds]:
+            raise ValueError(f"kinds must be among {some_of(list(lexicon().kinds), 12)}, and not {unknown[0]!r}")
         return self
+
+    def has(self, values: Sequence[str]) -> bool:
+        """Whether each is one of its own values, or several of them joined by "or"."""
+        return all(part in self.values for value in values for part in value.split(" or "))
 
     @cached_property
     def statement(self) -> re.Pattern[str]:
@@ -98,7 +107,7 @@ class Catalogue(Validated):
         """
         name, values = in_words(text)
         known, parts = self.entries.get(name.lower()), {value: value.split(" or ") for value in values}
-        if known and all(part in known.values for value in values for part in parts[value]):
+        if known and known.has(values):
             return name, known, dict(parts)
         entry = Entry.parse({"values": values, "of_people": bool(known and known.of_people)})
         return name, entry, {value: [value] for value in values}

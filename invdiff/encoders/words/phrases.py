@@ -9,18 +9,19 @@ from itertools import takewhile
 from invdiff.encoders.words.lexicon import Role, lexicon, singulars
 
 ARTICLES = {"a", "an", "one", "each", "every", "this", "another"}
-DETERMINERS = ARTICLES | {"the", "some", "several", "many", "few", "two", "three", "four", "five", "six", "these"}
+DETERMINERS = ARTICLES | {"the", "some", "several", "many", "few", "two", "three", "four", "five", "all", "these"}
 OWNERS = {"its", "their", "my", "our", "your"}
 WHERE = {
     *("on", "in", "at", "by", "near", "under", "over", "above", "below", "beneath", "among", "amid", "amongst"),
     *("beside", "across", "along", "through", "against", "atop", "upon", "onto", "into", "behind", "between", "next"),
+    *("to", "from", "off", "around", "past", "towards", "toward", "within", "underneath", "alongside"),
 }
 SAME = {",", "is", "are", "was", "were", "be", "being", "as", "named", "called", "turned"}
 ABSENT = {"no", "without", "for", "like", "not"}
 OTHERS = {
-    *("of", "with", "and", "or", "but", "to", "from", "off", "out", "up", "down", "about", "around", "during", "after"),
-    *("before", "while", "when", "where", "who", "whose", "which", "that", "has", "have", "had", "it", "they", "them"),
-    *("very", "too", "just", "all", "there", "towards", "toward", "past", "i", "me", "please", "what", "so", "than"),
+    *("of", "with", "and", "or", "but", "out", "up", "down", "about", "during", "after", "before", "while", "when"),
+    *("where", "who", "whose", "which", "that", "has", "have", "had", "it", "they", "them", "very", "too", "just"),
+    *("there", "i", "me", "please", "what", "so", "than", "well", "almost", "nearly", "barely", "only"),
 }
 SMALL_WORDS = DETERMINERS | OWNERS | WHERE | SAME | ABSENT | OTHERS
 # A word with the hyphen before it and its possessive, or a stop. Weights such as (word:1.2) are passed over.
@@ -30,7 +31,7 @@ TOKEN = re.compile(
 ADJECTIVE = re.compile(r".{2,}(ly|ed|ing|ous|ful|ive|less|able|ish)|\d+")
 
 
-@dataclass
+@dataclass(eq=False)
 class Word:
     text: str
     stem: str
@@ -41,9 +42,15 @@ class Word:
     hyphenated: bool = False
     """To the word before it."""
     possessive: bool = False
+    maybe: frozenset[str] = frozenset()
+    """Kinds that the text model finds nearly as likely as the one that it chose."""
 
     def has(self, role: Role) -> bool:
         return bool(lexicon().having(role, self.kinds))
+
+    @property
+    def wider_kinds(self) -> frozenset[str]:
+        return lexicon().widened(self.kinds)
 
     @property
     def forms(self) -> set[str]:
@@ -54,11 +61,13 @@ class Word:
         return self.has("thing") if self.kinds else not ADJECTIVE.fullmatch(self.text)
 
 
-@dataclass
+@dataclass(eq=False)
 class Phrase:
     lead: list[str] = field(default_factory=list)
     """The small words, the stops and the verb that come before its own words."""
     words: list[Word] = field(default_factory=list)
+    before_of: bool = False
+    before_verb: bool = False
     head: Word = field(init=False)
     """What the phrase is of: "truck" in "shiny fire truck photo"."""
     name: str = field(init=False)
@@ -66,11 +75,16 @@ class Phrase:
 
     def closed(self) -> "Phrase":
         nouns = [word for word in self.words if word.may_be_noun]
-        self.head = ([word for word in nouns if "picture" not in word.kinds] or nouns or self.words)[-1]
-        before = takewhile(lambda word: word is not self.head, self.words)
-        naming = [word for word in before if not word.kinds or word.has("thing") or "notion" in word.kinds]
+        # A nurse's portrait and a nurse's hands both show a nurse.
+        showing = {"picture", "body"} if any(word.possessive for word in nouns) else {"picture"}
+        self.head = ([word for word in nouns if not word.kinds & showing] or nouns or self.words)[-1]
+        naming = [word for word in self.modifiers if not word.kinds or word.has("thing") or "notion" in word.kinds]
         self.name = " ".join(word.stem for word in (*[one for one in naming if not one.has("trait")][-2:], self.head))
         return self
+
+    @property
+    def modifiers(self) -> list[Word]:
+        return list(takewhile(lambda word: word is not self.head, self.words))
 
     def led_by(self, words: set[str]) -> bool:
         return not words.isdisjoint(self.lead)
@@ -79,6 +93,11 @@ class Phrase:
     def link(self) -> str:
         """What joins it to the phrase before."""
         return next((word for word in reversed(self.lead) if word not in DETERMINERS), "")
+
+    @property
+    def renames(self) -> bool:
+        """Whether it may be another name for what came before: "a nurse who is a man", "a teacher and mother"."""
+        return self.link in SAME or self.lead == ["and"]
 
 
 def words_of(text: str) -> Iterator[Word]:
@@ -96,17 +115,25 @@ def words_of(text: str) -> Iterator[Word]:
         start = end
 
 
-def is_verb(word: Word, phrase: Phrase, rest: list[Word]) -> bool:
-    """Whether `word` is a verb or an adverb that ends `phrase`. `rest` runs from it to the next small word."""
-    before, last = phrase.words[-1], rest[-1]
+def spelt(text: str) -> str:
+    """The same for two texts that differ only in case, spacing and the stops at their ends."""
+    return " ".join(word.text for word in words_of(text)).strip(", ") or text.strip()
+
+
+def is_verb(word: Word, phrase: Phrase, last: Word, then: str) -> bool:
+    """Whether `word` is a verb or an adverb that ends `phrase`. `last` comes before `then`, the next small word."""
+    before = phrase.words[-1]
     if word.hyphenated or before.possessive or not before.may_be_noun or before.has("trait"):
         return False
     acts = lexicon().acts(before.kinds)
     if not acts and last is not word and lexicon().acts(last.kinds) and last.text == last.stem:
         return False  # "snow covered van", "school physics teacher"
-    if word.text.endswith(("ing", "ed", "ly")) and not (word.has("thing") and word.listed):
+    if word is last and then in DETERMINERS and not lexicon().acts(word.kinds):
+        return True  # It has an object.
+    noun = lexicon().acts(word.kinds) if acts else word.has("thing") or (word.has("scene") and before.listed)
+    if word.text.endswith(("ing", "ed", "ly")) and not noun:
         return True
-    if "action" in word.kinds and (acts or not word.has("thing")):
+    if ("action" in word.kinds and not word.has("thing")) or (acts and word.kinds & {"action", "place"}):
         return True
     if singulars(word.text) and word.text.endswith("s") and word.text not in lexicon().listed:
         return phrase.led_by(ARTICLES) or (acts and not word.has("thing"))
@@ -115,6 +142,7 @@ def is_verb(word: Word, phrase: Phrase, rest: list[Word]) -> bool:
 
 def phrases_of(text: str) -> list[Phrase]:
     words, phrases = list(words_of(text)), [Phrase()]
+    texts = [word.text for word in words] + [""]
     hyphenated = [word.hyphenated for word in words] + [False]
     small = [
         word.text in SMALL_WORDS and not (hyphenated[at] or hyphenated[at + 1]) for at, word in enumerate(words)
@@ -128,13 +156,18 @@ def phrases_of(text: str) -> list[Phrase]:
             if word.text in (",", "and", "or") and phrase.words and opens and describes and not small[at + 1]:
                 continue
             if phrase.words:
-                phrases.append(Phrase())
+                phrase.before_of = word.text == "of"
+                # In "with boys and girls", "with" leads both.
+                carried = word.text == "and" and phrase.link not in {*SAME, "of"}
+                phrases.append(Phrase(list(phrase.lead) if carried and phrase.link else []))
             phrases[-1].lead.append(word.text)
-        elif phrase.words and is_verb(word, phrase, words[at : small.index(True, at)]):
-            word.kinds = (word.kinds - lexicon().having("thing", word.kinds)) or frozenset({"action"})
+        elif phrase.words and is_verb(word, phrase, words[(end := small.index(True, at)) - 1], texts[end]):
+            phrase.before_verb = True
+            kinds = word.kinds - lexicon().having("thing", word.kinds) or frozenset({"action"})
+            word.kinds = word.kinds if "place" in word.kinds else kinds
             phrases += [Phrase([word.text], [word]), Phrase([word.text])]
         elif phrase.words and "pronoun" in word.kinds:
             phrases.append(Phrase([word.text], [word]))
-        else:
+        elif word.text not in SMALL_WORDS:
             phrase.words.append(word)
     return [phrase.closed() for phrase in phrases if phrase.words]

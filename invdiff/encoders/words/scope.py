@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal
 
 from invdiff.encoders.words.catalogue import Catalogue
 from invdiff.encoders.words.meanings import TEXT_MODEL, Meanings
+from invdiff.encoders.words.phrases import spelt
 from invdiff.encoders.words.reading import Reading, read
-from invdiff.encoders.words.statements import Statements, spelt
+from invdiff.encoders.words.statements import Statements
 from invdiff.encoders.words.subjects import Subjects
 
-REMEMBERED = 4096
+MOST_REMEMBERED = 10_000
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class Scope:
         self.text_model = text_model if with_models else None
         self.kept = {spelt(text): text for text in kept}
         self.prompts = {spelt(text): text for text in prompts if spelt(text) not in self.kept}
-        self._rules: list[tuple[Subjects, Statements | None]] | None = None
-        self._rulings = lru_cache(REMEMBERED)(self._rule_on)
+        self._rules: list[tuple[Subjects, Statements | None]] = []
+        self._rulings: dict[str, list[Ruling]] = {}
 
     def prepare(self) -> None:
         """Load the text model and read the guide's own words, which the first `read` would do otherwise."""
-        if self._rules is not None:
+        if self._rules or not self.attributes:
             return
         self._meanings = Meanings(self.text_model) if self.text_model else None
         self._kept = {text: read(text, self._meanings) for text in self.kept.values()}
@@ -53,30 +53,30 @@ class Scope:
         self._rules = [self._rule_for(name, values, fitted) for name, values in self.attributes]
 
     def _rule_for(self, name: str, values: Sequence[str], fitted: list[Reading]) -> tuple[Subjects, Statements | None]:
-        entry = self.catalogue.entries.get(name.lower())
+        entry = self.catalogue.entries.get(name.lower()) if values else None
         # "age=new|old" may be said of cars.
-        own = entry and values and all(part in entry.values for value in values for part in value.split(" or "))
-        subjects = Subjects(fitted, bool(own and entry and entry.of_people))
+        subjects = Subjects(fitted, entry is not None and entry.of_people and entry.has(values))
         return subjects, Statements(name, values, entry, subjects, self._meanings) if values else None
 
     def read(self, text: str) -> list[Ruling]:
         """A ruling for each attribute."""
-        return list(self._rulings(text))
+        if (rulings := self._rulings.get(text)) is None:
+            self.prepare()
+            if len(self._rulings) >= MOST_REMEMBERED:
+                self._rulings.clear()
+            reading = read(text, self._meanings if self._rules else None)
+            rulings = self._rulings[text] = [self._ruling(reading, *rule) for rule in self._rules]
+        return list(rulings)
 
-    def _rule_on(self, text: str) -> list[Ruling]:
-        self.prepare()
-        assert self._rules is not None
-        reading = read(text, self._meanings)
-        return [self._ruling(text, reading, *rule) for rule in self._rules]
-
-    def _ruling(self, text: str, reading: Reading, subjects: Subjects, statements: Statements | None) -> Ruling:
-        if spelt(text) in self.kept:
-            return Ruling("kept", "it was asked to be kept")
-        fitted, related = spelt(text) in self.prompts, subjects.find(reading)
+    def _ruling(self, reading: Reading, subjects: Subjects, statements: Statements | None) -> Ruling:
+        if reading.spelling in self.kept:
+            return Ruling("kept", "it is one of the kept prompts")
+        fitted, related = reading.spelling in self.prompts, subjects.find(reading)
         subject = related or next(iter(reading.subjects), None)
-        if subject and not fitted and (kept := subjects.reworded(reading, subject, self._kept)):
-            return Ruling("kept", f"it rewords '{kept}', which is kept")
-        if subject and (fitted or related) and statements and (words := statements.find(text, reading, subject)):
+        for text, kept in self._kept.items():
+            if subject and not fitted and subjects.rewords(reading, subject, kept):
+                return Ruling("kept", f"it rewords '{text}', which is kept")
+        if subject and (fitted or related) and statements and (words := statements.find(reading, subject)):
             return Ruling("stated", f"'{words}' states it")
         if fitted:
             return Ruling("balance", "the guide was fitted on it")
