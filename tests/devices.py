@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils import checkpoint
 
 SECOND, CPU = torch.device("cpu", 1), torch.device("cpu")
 # These copy across devices, or take their indices from the processor.
@@ -79,4 +80,6 @@ def second_device():
         patch.setattr(
             torch.accelerator, "current_accelerator", lambda check_available=False: SECOND if check_available else None
         )
+        # A backward pass recomputes outside this mode, where every tensor is on the processor.
+        patch.setitem(checkpoint._allowed_determinism_checks_to_fns, "default", lambda tensor: None)
         yield SECOND

@@ -1,4 +1,4 @@
-"""A small text-to-image model in the layout of Stable Diffusion, trained from nothing on biased digits."""
+"""Small text-to-image models in the layouts of Stable Diffusion 1 and 3, trained from nothing."""
 
 import torch
 from diffusers import (
@@ -21,6 +21,8 @@ WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight",
 WORDINGS = ("the digit {}", "a handwritten {}")
 TOKENS = 6
 TEXT_WIDTH = 32
+# In the place of an absent T5, Stable Diffusion 3 puts 256 empty tokens, which would be most of a small one's work.
+NO_T5 = {"max_sequence_length": 1}
 
 
 def untrained_pipeline(captions, side, widths=(32, 64), prediction_type="epsilon"):
@@ -121,4 +123,23 @@ def train_pipeline(images, digits, seed, vae_steps=600, unet_steps=2500):
             return (errors.mean((1, 2, 3)) / pipeline.scheduler.alphas_cumprod[timesteps].clamp(min=0.03)).mean()
 
         train(pipeline.unet, loss_of, torch.ones(len(images)), Schedule(unet_steps, 4e-3), "Training the UNet")
+    return pipeline
+
+
+def train_flow(images, captions, asked, seed, vae_steps=300, steps=1200):
+    """`asked` holds each image's number among `captions`."""
+    with seeded(seed):
+        pipeline = flow_pipeline(captions, images.shape[-1])
+        latents = train_autoencoder(pipeline.vae, images, vae_steps)
+        with torch.no_grad():
+            states, _, pooled, _ = pipeline.encode_prompt([*captions, ""], None, None, CPU, 1, False, **NO_T5)
+
+        def loss_of(rows):
+            texts = asked[rows].masked_fill(torch.rand(len(rows)) < 0.1, len(captions))
+            level, noise = torch.rand(len(rows)) ** 0.6, torch.randn_like(latents[rows])
+            noisy = latents[rows].lerp(noise, level.view(-1, 1, 1, 1))
+            flow = pipeline.transformer(noisy, states[texts], pooled[texts], 1000 * level).sample
+            return (flow - (noise - latents[rows])).square().mean()
+
+        train(pipeline.transformer, loss_of, torch.ones(len(images)), Schedule(steps, 4e-3, 32), "Training the flow")
     return pipeline

@@ -270,6 +270,10 @@ def attach(guidance: Guidance, shares_for: SharesFor, prompts: Sequence[str] = (
     return kind.get(guidance.config.network, NetworkAttachment)(guidance, shares_for, prompts)
 
 
+def is_guided(network: nn.Module) -> bool:
+    return MARK in vars(network)
+
+
 def detach(pipeline: Any) -> None:
     """Take a run's guide off `pipeline`, if one is on it."""
     if attachment := vars(network_of(pipeline)).get(MARK):

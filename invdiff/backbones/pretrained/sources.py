@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
+from invdiff.backbones.pretrained.attachment import is_guided
 from invdiff.backbones.pretrained.families import TAKEN, family_of
 from invdiff.backbones.pretrained.memory import check_room
 from invdiff.engine.hardware import best_device, half_precision
@@ -136,8 +137,7 @@ def own_copy(pipeline: Any) -> Any:
     """A user's pipeline as one that may be moved, cast and frozen. Until then the two share their weights' memory."""
     from accelerate.hooks import remove_hook_from_module
 
-    family_of(pipeline)
-    if "save_pretrained" in vars(pipeline):
+    if is_guided(family_of(pipeline).network):
         raise InvdiffError("The pipeline has a guide on it. Call invdiff.detach(pipeline) first.")
     own = copy.copy(pipeline)
     for name, part in pipeline.components.items():

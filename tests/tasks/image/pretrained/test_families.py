@@ -46,6 +46,10 @@ class TestSD3(BackboneContract):
         return torch.rand(4, *model.shape) * 2 - 1, model.texts.number(prompts_of(self.family) * 2)
 
 
+class TestSD2(TestSD3):
+    family = "sd2"
+
+
 class TestXL(TestSD3):
     family = "xl"
 
@@ -99,7 +103,7 @@ def test_fit_attach_and_detach(family, bars, tmp_path):
     table.assign(text=prompts * 20).to_csv(data / "metadata.csv", index=False)
     options = {"environments": "ground", "resolution": 8, "steps": 1, "sampling_steps": 1, "batch_size": 2}
     run = fit_unchecked(backbone=tmp_path / "model", data=data, out=tmp_path / "run", **options)
-    scales = {"xl": 5, "turbo": 1, "sd3": 7, "flux": 1, "pixart": 4.5, "dit": 4, "classes": 1}
+    scales = {"sd2": 7.5, "xl": 5, "turbo": 1, "sd3": 7, "flux": 1, "pixart": 4.5, "dit": 4, "classes": 1}
     assert run.manifest.settings.guidance_scale == scales[family]
     plain = stock_pictures(pipeline, prompts)
     invdiff.load(run.path).attach(pipeline)
@@ -122,6 +126,16 @@ def test_an_environments_file_loads_in_stock_diffusers(family, kind, tmp_path):
         guided = stock_pictures(pipeline, ["a gull"])
     pipeline.load_lora_weights(tmp_path, weight_name=write_loras(guidance, tmp_path)[1,])
     assert_near(stock_pictures(pipeline, ["a gull"]), guided, plain, share=0.02)
+
+
+@pytest.mark.parametrize("family", ["sd3", "flux", "pixart"])
+def test_a_transformers_fused_projections_keep_the_guide(family):
+    pipeline = tiny(family)
+    plain = stock_pictures(pipeline, ["gull"])
+    with attach(guide_for(base_of(pipeline), "condition"), lambda text: [[0, 1]]):
+        guided = stock_pictures(pipeline, ["gull"])
+        pipeline.transformer.fuse_qkv_projections()
+        assert_near(stock_pictures(pipeline, ["gull"]), guided, plain)
 
 
 def test_words_keep_to_the_calls_own_options_and_spare_fluxs_negative_prompt():

@@ -28,6 +28,13 @@ def t5(parts):
     return T5EncoderModel(T5Config(vocab_size=len(parts.tokenizer), **sizes))
 
 
+def sd2(parts):
+    parts.unet = changed(parts.unet, use_linear_projection=True, attention_head_dim=[1, 2], upcast_attention=True)
+    settings = {"prediction_type": "v_prediction", "clip_sample": False}
+    parts.scheduler = diffusers.DDIMScheduler.from_config(parts.scheduler.config, **settings)
+    return parts
+
+
 def xl(parts, scheduler=diffusers.EulerDiscreteScheduler, **settings):
     added = {"addition_embed_type": "text_time", "addition_time_embed_dim": 4, "cross_attention_dim": 2 * TEXT_WIDTH}
     unet = changed(parts.unet, projection_class_embeddings_input_dim=TEXT_WIDTH + 6 * 4, **added)
@@ -75,7 +82,7 @@ def classes(parts):
     return diffusers.DDIMPipeline(unet, diffusers.DDIMScheduler())
 
 
-FAMILIES = {one.__name__: one for one in (xl, turbo, sd3, flux, pixart, dit, classes)}
+FAMILIES = {one.__name__: one for one in (sd2, xl, turbo, sd3, flux, pixart, dit, classes)}
 
 
 @cache
