@@ -7,11 +7,15 @@ class TestMine(BackboneContract):
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import cast
 
 import torch
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
+from invdiff.backbones.forecast.forecaster import Windows
+from invdiff.backbones.forecast.layout import Layout
+from invdiff.backbones.forecast.plugin import PluginForecaster
 from invdiff.data import Dataset
 from invdiff.denoiser import Denoiser
 from invdiff.engine.hardware import seeded
@@ -174,3 +178,25 @@ class BackboneContract:
             assert view.ndim == 2 and len(view) == len(data) and view.isfinite().all(), f"{name} must be finite [B, D]"
         features = model.build_features(perceived.shape[1:], 16)(perceived)
         assert features.shape == (len(data), 16), "build_features must map samples to [B, width]"
+
+
+class ForecasterContract(BackboneContract):
+    """Set `backbone`. It is checked as invdiff runs it, on the features of made-up windows."""
+
+    takes_environments = False
+    layout = Layout(
+        horizon=6, season=4, seasons=3, lags=[1, 4, 8], cycles=[], known_size=2, peer_size=0, series_count=1
+    )
+
+    def make(self) -> Denoiser:
+        return PluginForecaster(
+            self.layout, cast(type[Denoiser], type(self).backbone), int(torch.randint(1000, ()))
+        ).cpu()
+
+    def examples(self, model: Denoiser) -> tuple[Tensor, Tensor]:
+        layout, numbers = self.layout, torch.arange(ROWS)
+        values = torch.randn(ROWS, layout.history + layout.horizon, 1).double()
+        scored, known = torch.ones(ROWS, layout.horizon, 1).bool(), torch.randn(ROWS, layout.horizon, layout.known_size)
+        return cast(PluginForecaster, model).encode(
+            Windows(values, scored, known, 0 * numbers, known[:, 0, :0], numbers)
+        )

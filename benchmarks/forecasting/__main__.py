@@ -1,40 +1,68 @@
-"""Forecast five Australian states' demand beside the peers, and measure what guidance adds.
+"""Forecast public files beside the peers, and measure what the guide adds.
 
-python -m benchmarks.forecasting --data FILE --pytorch-ts PYTHON --chronos PYTHON
+python -m benchmarks.forecasting --files DIR --electricity FILE --peers PYTHON --pytorch-ts PYTHON
 """
 
 import argparse
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from functools import cache, partial
 from pathlib import Path
 
+import pandas as pd
 import torch
 
-from benchmarks.forecasting.jobs import PARTS, jobs_for, result_of
-from benchmarks.forecasting.tables import markdown
+from benchmarks.forecasting import accuracy, guidance, tables
+from benchmarks.forecasting.archive import SET_ASIDE, electricity_case, file_case
+from benchmarks.results import remembered
+
+
+def jobs_for(part, options):
+    """By name: a function that makes the case, and one that measures it."""
+    plain = cache(partial(electricity_case, options.electricity))
+    if part in ("files", "set-aside"):
+        paths = [one for one in sorted(options.files.iterdir()) if one.name.startswith(SET_ASIDE) == (part != "files")]
+        return {path.name: (cache(partial(file_case, path)), accuracy.accuracy) for path in paths}
+    if part == "electricity":
+        return {name: (plain, partial(accuracy.accuracy, backbone=name)) for name in ("horizon", "timegrad")}
+    if part == "failing":
+        return {
+            name: (cache(partial(electricity_case, options.electricity, name, columns)), guidance.failing_input)
+            for name, columns in guidance.INPUTS.items()
+        }
+    if part == "leave-one-out":
+        return {str(domain): (plain, partial(guidance.leave_one_out, domain=domain)) for domain in range(13)}
+    if part == "lockdown":
+        return {"covid_load.csv": (partial(file_case, options.files / "covid_load.csv"), guidance.lockdown)}
+    return {"electricity": (plain, accuracy.speed)}
+
+
+def results_of(part, options):
+    rows, jobs = [], jobs_for(part, options)
+    for seed in range(options.seeds):
+        for name, (case, measure) in jobs.items():
+            path = options.out / part / f"{name} {seed}.json"
+            result = remembered(path, lambda case=case, measure=measure, seed=seed: measure(case(), seed, options))
+            rows.append({"name": name, "seed": seed} | result)
+    return pd.DataFrame(rows)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True, help="CSV with State, Time and Demand for 2012-2014")
+    parser.add_argument("--files", type=Path, required=True, help="a folder of the public files")
+    parser.add_argument("--electricity", type=Path, required=True, help="CSV with State, Time, Demand and Temperature")
+    parser.add_argument("--peers", type=Path, help="the Python of an environment with statsforecast and Chronos")
     parser.add_argument("--pytorch-ts", type=Path, help="the Python of an environment with pytorch-ts")
-    parser.add_argument("--chronos", type=Path, help="the Python of an environment with chronos-forecasting")
     parser.add_argument("--out", type=Path, default=Path("runs/forecasting"), help="resumed if it exists")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--backbone", default="horizon", help="for the parts about guidance")
+    parser.add_argument("--parts", nargs="+", choices=tables.PARTS, default=list(tables.PARTS))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--workers", type=int, default=2, help="processes, of one thread each")
+    parser.add_argument("--base-steps", type=int, help="for leave-one-out, in place of a search for each domain")
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
-
-    records = []
-    with ProcessPoolExecutor(options.workers, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
-        for part in options.parts:
-            # Timed jobs run alone, on every core.
-            records += (map if part == "speed" else pool.map)(result_of, jobs_for(part, options))
-    tables = markdown(records)
-    (options.out / "tables.md").write_text(tables, encoding="utf-8")
-    print(tables)
+    torch.set_num_threads(1)
+    for part in options.parts:
+        results = results_of(part, options)
+        if part == "failing":
+            blind = results_of("electricity", options).query("name == 'horizon'").set_index("seed").crps
+            results["blind"] = results.seed.map(blind)
+        print(tables.PARTS[part](results), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Accuracy and speed on the 24 test windows, beside the peers."""
+"""Default fits on each case, beside the naive forecasts and the peers."""
 
 import os
 import subprocess
@@ -6,75 +6,72 @@ import time
 
 import numpy as np
 
-from benchmarks.forecasting.electricity import HORIZON, ORIGINS, PATHS, TEST_FROM
-from invdiff.readers.series.sources import read_panel
 from invdiff.settings.series import SeriesSettings
 from invdiff.tasks.timeseries.backtests import pooled, step_scores
-from invdiff.tasks.timeseries.domains import Domains
-from invdiff.tasks.timeseries.forecasts import forecast_at
-from invdiff.tasks.timeseries.split import Split
 from invdiff.tasks.timeseries.task import SeriesTask
+from invdiff.tasks.timeseries.windows import Cutter
+from invdiff.tasks.timeseries.yardsticks import baselines
 
-# A short training, to compare with the time that pytorch-ts takes to reach its own CRPS.
-SHORT_STEPS = 100
+PATHS = 100
+# Chronos-2 is raced only on cases with this many values.
+LARGE = 10_000
 
 
-def score(samples, demand):
-    """`samples` is [series, origin, step, path]."""
-    steps = demand.index.get_indexer(ORIGINS)[:, None] + np.arange(HORIZON)
-    scores = step_scores(np.asarray(samples, float), demand.to_numpy().T[:, steps])
+def task_for(case, **options):
+    settings = SeriesSettings.parse({"backbone": "horizon", "data": case.data} | case.options | options)
+    return SeriesTask.read(settings, case.data)
+
+
+def cutter_for(task):
+    return Cutter(task.base, task.split.inputs, task.split.panel)
+
+
+def scores_of(model, cutter, case):
+    return step_scores(model.forecast(cutter, case.origins, PATHS, seed=0), case.truth(case.origins))
+
+
+def totals(scores):
     return pooled(scores, scores["size"].notnull())
 
 
-def start_training(demand, **options):
-    settings = SeriesSettings(data=None, holidays="AU", test_from=TEST_FROM, **options)
-    panel = read_panel(demand, settings)
-    return SeriesTask(Split(panel, Domains.of(panel, settings), None, settings)).prepared()
+def run_peer(name, case, options, *more):
+    """What the peer saved, or None if its environment was not given."""
+    out = options.out / "peers" / case.name / f"{name}{'-timed' * bool(more)}.npz"
+    python = options.pytorch_ts if name == "pytorch-ts" else options.peers
+    if python and not out.exists():
+        out.parent.mkdir(parents=True, exist_ok=True)
+        case.save_for_peers(source := out.with_name("case.npz"))
+        command = [python, "-m", "benchmarks.forecasting.peer", name, source, out, *more]
+        subprocess.run(command, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    return np.load(out) if out.exists() else None
 
 
-def forecast(model, goal):
-    panel = goal.split.panel
-    return forecast_at(model, goal.split.inputs, panel, panel.times.get_indexer(ORIGINS).tolist(), PATHS, seed=0)
+def accuracy(case, seed, options, backbone="horizon"):
+    """The model that `fit` scores, with its guide if that passed the check. Peers meet it on the same values."""
+    task = task_for(case, seed=seed, backbone=backbone)
+    goal = task.prepared()
+    model, cutter = goal.pursue().model, cutter_for(task)
+    scores = scores_of(model, cutter, case)
+    tests = {"base": scores.assign(domain=0 * scores["size"])}
+    naive = baselines(case.panel, tests, case.origins, case.start, task.split.inputs.season)["crps_baseline"].min()
+    raced = scores.isel(origin=np.isin(case.origins, case.raced))
+    result = totals(scores) | {"series": len(case.panel.names), "raced": totals(raced)["crps"]}
+    result |= {"naive": result["crps"] / float(naive), "kept": model.guidance is not None}
+    base = totals(scores_of(goal.model, cutter, case))["crps"] if model.guidance else result["crps"]
+    result["guide"] = result["crps"] / base - 1
+    for name in ("autoets", "chronos")[: 1 + int(case.panel.observed.sum() >= LARGE)]:
+        if (saved := run_peer(name, case, options)) is not None:
+            theirs = step_scores(saved["samples"].astype(float), case.truth(case.raced))["crps"]
+            both = (theirs + raced["crps"]).notnull()
+            result[name] = float(raced["crps"].where(both).sum() / theirs.where(both).sum())
+    return result
 
 
-def ours(demand, seed, **options):
-    """As `fit` leaves it: with its guide if that passed the check."""
-    goal = start_training(demand, seed=seed, **options)
-    model = goal.pursue().model
-    before = {"base_crps": score(forecast(goal.model, goal), demand)["crps"]}
-    return score(forecast(model, goal), demand) | before | {"kept": model.guidance is not None}
-
-
-def ours_timed(demand, backbone):
-    """Forecasts are timed at Δ = 0.5, the slower case, in which both the base and the guide run."""
-    started = time.perf_counter()
-    goal = start_training(demand, backbone=backbone, base_steps=SHORT_STEPS)
-    model = goal.model
-    result = {"short_training": time.perf_counter() - started}
-    result["short_crps"] = score(forecast(model, goal), demand)["crps"]
-    started = time.perf_counter()
-    goal = start_training(demand, backbone=backbone, delta=0.5)
-    model = goal.candidates(goal.train_guide(goal.make_exceptions()))[0][0]
-    result["training"] = time.perf_counter() - started
-    seconds = []
-    for _ in range(3):
-        started = time.perf_counter()
-        forecast(model, goal)
-        seconds.append((time.perf_counter() - started) / len(ORIGINS))
-    return result | {"forecast": float(np.median(seconds))}
-
-
-def seasonal_naive(demand):
-    steps = demand.index.get_indexer(ORIGINS)[:, None] + np.arange(HORIZON)
-    return {"crps": score(demand.to_numpy().T[:, steps - HORIZON, None], demand)["crps"]}
-
-
-def peer(demand, name, options, seed, timed=False):
-    out = options.out / f"{name} {seed}{' timed' if timed else ''}.npz"
-    python = options.pytorch_ts if name == "pytorch-ts" else options.chronos
-    threads = {} if timed else {"OMP_NUM_THREADS": "1"}
-    command = [python, "-m", "benchmarks.forecasting.peer", name, options.data, out, str(seed)]
-    subprocess.run(command, check=True, env=os.environ | threads)
-    saved = np.load(out)
-    seconds = {key: float(saved[key]) for key in saved if key != "samples"}
-    return seconds if timed else score(saved["samples"], demand) | seconds
+def speed(case, seed, options):
+    """CPU seconds on one thread for a joint forecast of all series. The weights do not change that."""
+    task = task_for(case, seed=seed, backbone="timegrad", base_steps=5)
+    model, cutter = task.prepared().model, cutter_for(task)
+    started = time.process_time()
+    model.forecast(cutter, case.raced[:2], PATHS, seed=0)
+    ours, saved = (time.process_time() - started) / 2, run_peer("pytorch-ts", case, options, "1")
+    return {"timegrad": ours, "pytorch-ts": np.nan if saved is None else float(saved["forecast"])}

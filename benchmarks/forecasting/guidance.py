@@ -1,55 +1,58 @@
-"""What a guide gains over the base, and over a control that gets the same extra training."""
+"""What the guide gains when an input fails, and under real shifts against a control with the same extra training."""
 
-from benchmarks.forecasting.accuracy import start_training
-from benchmarks.forecasting.electricity import PATHS, REGIMES, TEST_FROM, plant
-from invdiff.readers.series.sources import read_panel
-from invdiff.settings.series import SeriesSettings
-from invdiff.tasks.timeseries.backtests import backtest, pooled, test_origins
-from invdiff.tasks.timeseries.domains import Domains
-from invdiff.tasks.timeseries.split import Split
-from invdiff.tasks.timeseries.study import hold_out_one
-from invdiff.tasks.timeseries.task import SeriesTask
-from invdiff.tasks.timeseries.windows import Cutter
+from dataclasses import replace
 
+import numpy as np
 
-def leave_one_out(demand, backbone, seed, domain):
-    settings = SeriesSettings(backbone=backbone, data=None, holidays="AU", test_from=TEST_FROM, seed=seed)
-    panel = read_panel(demand, settings)
-    domains = Domains.of(panel, settings)
-    steps = Split(panel, domains, None, settings).settings.steps
-    scores = hold_out_one(Split(panel, domains, domain, settings), [steps]).squeeze()
-    return scores["crps"].to_series().to_dict() | {"kept": bool(scores["kept"].sel(model="guided"))}
+from benchmarks.forecasting.accuracy import cutter_for, scores_of, task_for, totals
+from invdiff.tasks.timeseries.failures import FAILURES, failing
+from invdiff.tasks.timeseries.study import LENGTHS, hold_out_one
+
+ESTIMATE_ERROR = 0.005
+LOCKDOWN = "2020-03-01"
 
 
-def planted(demand, backbone, seed, regime):
-    """Environments are inferred, though an announced regime's covariate marks its days. CRPS is given day by day."""
-    covariates = ["event"] if REGIMES[regime][2] else []
-    settings = SeriesSettings(
-        backbone=backbone, data=None, holidays="AU", test_from=TEST_FROM, seed=seed, covariates=covariates
-    )
-    panel = read_panel(plant(demand, regime, seed), settings, ["regime"])
-    split = Split(panel, Domains.of(panel, settings), None, settings)
-    goal = SeriesTask(split).prepared()
-    truth, cutter = Domains.from_column(panel, "regime"), Cutter(split.base, split.inputs, panel)
-    origins = test_origins(cutter, truth, split.test_start)
+def noisy(values, age):
+    """A failure that neither training nor the check makes: noise as large as the input's own spread."""
+    return values + np.nanstd(values, axis=1, keepdims=True) * np.random.default_rng(0).standard_normal(values.shape)
+
+
+# Each gives the covariate columns for the electricity table.
+INPUTS = {
+    "temperature": lambda rows: {"input": rows.Temperature},
+    "planted estimate": lambda rows: {
+        "input": rows.Demand * np.random.default_rng(0).normal(1, ESTIMATE_ERROR, len(rows))
+    },
+}
+
+
+def failing_input(case, seed, options):
+    """The CRPS of the base and the guide as the input holds, and as it fails from the test period's start on."""
+    task = task_for(case, seed=seed)
+    goal = task.prepared()
+    models, cutter = {"base": goal.model, "guided": goal.pursue().model}, cutter_for(task)
+    tested, result = np.arange(len(case.panel.times)) >= case.start, {}
+    for kind, fail in ({"holds": lambda values, age: values} | FAILURES | {"noisy": noisy}).items():
+        given = failing(cutter, "input", lambda values, age, fail=fail: np.where(tested, fail(values, age), values))
+        for name, model in models.items():
+            scores = scores_of(model, given, case)
+            result[f"{name} {kind}"] = totals(scores)["crps"]
+            if kind == "holds":
+                result[f"{name} raced"] = totals(scores.isel(origin=np.isin(case.origins, case.raced)))["crps"]
+    return result
+
+
+def lockdown(case, seed, options):
+    task = task_for(case, seed=seed, test_from=LOCKDOWN)
+    goal, start = task.prepared(), task.split.test_start
+    case = replace(case, origins=np.arange(start, len(case.panel.times) - case.horizon + 1, case.horizon))
     models = {"base": goal.model, "control": goal.variant(control=True).pursue().model, "guided": goal.pursue().model}
-    result = {"kept": models["guided"].guidance is not None}
-    for name, model in models.items():
-        scores = backtest(model, cutter, truth, origins, PATHS, seed=0)
-        rare = scores["domain"] == truth.number_of("rare")
-        for key, variable in ((name, "crps"), ("size", "size")):
-            result[f"all {key}"] = scores[variable].sum(["series", "step"]).values.tolist()
-            result[f"rare {key}"] = scores[variable].where(rare).sum(["series", "step"]).values.tolist()
-    return result
+    return {name: totals(scores_of(model, cutter_for(task), case))["crps"] for name, model in models.items()}
 
 
-def headroom(demand, backbone, seed):
-    """The CRPS on each regime's days when nothing is planted: about the best that any guide could reach."""
-    goal = start_training(demand, backbone=backbone, seed=seed)
-    split, panel = goal.split, goal.split.panel
-    cutter, result = Cutter(split.base, split.inputs, panel), {}
-    for regime in REGIMES:
-        truth = Domains.from_column(read_panel(plant(demand, regime, seed), split.settings, ["regime"]), "regime")
-        scores = backtest(goal.model, cutter, truth, test_origins(cutter, truth, split.test_start), PATHS, seed=0)
-        result[regime] = pooled(scores, scores["domain"] == truth.number_of("rare"))["crps"]
-    return result
+def leave_one_out(case, seed, options, domain):
+    """The paper's experiment, on the joint `timegrad`. Each list runs over the lengths of extra training."""
+    split = task_for(case, seed=seed, backbone="timegrad", holdout_domain=domain, base_steps=options.base_steps).split
+    scores = hold_out_one(split, [times * split.settings.steps for times in LENGTHS]).squeeze()
+    result = {str(one.model.item()): one.values.tolist() for one in scores["crps"]}
+    return result | {"kept": scores["kept"].sel(model="guided").values.tolist()}

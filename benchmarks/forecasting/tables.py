@@ -1,95 +1,72 @@
-"""The forecasting benchmark's results as Markdown."""
+"""The forecasting benchmark's results as Markdown. Each takes a row for each case and seed."""
+
+from functools import partial
 
 import numpy as np
-import pandas as pd
 
-from benchmarks.forecasting.accuracy import SHORT_STEPS
-from benchmarks.forecasting.electricity import REGIMES
 from benchmarks.tables import spread, table
-from invdiff.tasks.timeseries.study import paired_change
+from invdiff.tasks.timeseries.study import LENGTHS, MODELS, paired_change
+
+RATIOS = {"naive": "÷ the better naive's", "autoets": "÷ AutoETS's", "chronos": "÷ Chronos-2's"}
 
 
-def accuracy(results):
-    results = results.reindex(columns=["model", "crps", "base_crps", "crps_sum", "coverage", "training"])
-    forms = {"crps": ".4f", "base_crps": ".4f", "crps_sum": ".4f", "coverage": ".1%", "training": ".0f"}
-    body = [
-        [name, *(spread(rows[key], form) for key, form in forms.items())]
-        for name, rows in results.groupby("model", sort=False)
+def accuracy(heading, results, absolute=False):
+    results = results.reindex(columns=list({*results, *RATIOS}))
+    results["coverage_sum"] = results.coverage_sum.where(results.series > 1)
+    forms = {"raced": ".4f"} if absolute else {}
+    forms |= dict.fromkeys(RATIOS, ".2f") | {"coverage": ".0%", "coverage_sum": ".0%", "guide": "+.1%"}
+    rows = [
+        [name, *(spread(one[key].where(one.kept | (key != "guide")), form) for key, form in forms.items())]
+        for name, one in results.groupby("name", sort=False)
     ]
-    return table(
-        "Accuracy",
-        ["Model", "CRPS", "CRPS without the guide", "CRPS-sum", "80% interval covers", "Training, CPU s"],
-        body,
-    )
+    if not absolute:
+        means = np.exp(np.log(results[list(RATIOS)]).groupby(results.seed).mean())
+        rows.append(["Geometric mean", *(spread(means[key], ".2f") for key in RATIOS), "", "", ""])
+    columns = [*["CRPS"] * absolute, *RATIOS.values(), "80% interval covers", "That of the sum", "Guide, where kept"]
+    return table(heading, ["", *columns], rows)
 
 
-def speed(results):
-    def cell(value, form, unit=""):
-        return "" if pd.isna(value) else f"{value:{form}}{unit}"
+def failing(results):
+    rows = []
+    for name, one in results.groupby("name", sort=False):
+        for kind in ("holds", "stale", "frozen", "rescaled", "noisy", "raced"):
+            base, guided = one[f"base {kind}"], one[f"guided {kind}"]
+            effect = f"removes {spread((base - guided) / (base - one.blind), '.0%')}"
+            if kind in ("holds", "raced"):
+                effect = f"costs {spread(guided / base - 1, '+.1%')}"
+            state = kind.replace("raced", "holds, on the 24 raced days")
+            rows.append([name, state, spread(base, ".4f"), spread(guided, ".4f"), effect])
+    blind = spread(results.drop_duplicates("seed").blind, ".4f")
+    return table(f"A failing input (never given it: {blind})", ["Input", "State", "Base", "Guided", "The guide"], rows)
 
-    slowest = results.set_index("model").forecast.get("pytorch-ts", np.nan)
-    body = [
-        [
-            row.model,
-            cell(row.training, ".0f", " s"),
-            cell(row.forecast, ".3g", " s"),
-            cell(slowest / row.forecast, ".0f", "×"),
-            cell(row.short_training, ".1f", " s, ") + cell(row.short_crps, ".4f"),
-        ]
-        for row in results.itertuples()
-    ]
-    header = ["Model", "Training", "One forecast", "Speed against pytorch-ts", f"After {SHORT_STEPS} steps: time, CRPS"]
-    return table("Speed", header, body)
+
+def lockdown(results):
+    return table("From March 2020", list(MODELS), [[spread(results[name], ".4f") for name in MODELS]])
 
 
 def leave_one_out(results):
-    models, body = ["base", "control", "guided"], []
-    by_domain, by_seed = results.groupby("domain")[models].mean(), results.groupby("seed")[models]
-    for name in models:
-        changes = [
-            paired_change(by_domain[one].values, by_domain[name].values) if one != name else "" for one in models[:2]
-        ]
-        body.append(
-            [
-                name,
-                spread(by_seed.mean()[name], ".4f"),
-                spread(by_seed.max()[name], ".4f"),
-                changes[0],
-                changes[1] * (name == "guided"),
-            ]
-        )
-    heading = f"Each domain held out in turn (guide kept in {results.kept.sum()} of {len(results)} fits)"
-    return table(heading, ["Model", "Mean CRPS", "Worst domain", "Mean against the base", "Against the control"], body)
+    rows = []
+    for index, times in enumerate(LENGTHS):
+        crps = results[list(MODELS)].map(lambda one, index=index: one[index]).groupby(results.name).mean()
+        changes = [paired_change(crps[name].values, crps.guided.values) for name in MODELS[:2]]
+        kept = f"{results.kept.str[index].sum()} of {len(results)}"
+        rows.append([f"{times}×", *(f"{one.mean():.4f}, {one.max():.4f}" for _, one in crps.items()), *changes, kept])
+    header = ["Extra training", *(f"{name}: mean, worst" for name in MODELS), "Against the base", "Against the control"]
+    return table("Each domain held out in turn", [*header, "Guide kept"], rows)
 
 
-def planted(results):
-    body = []
-    for regime, rows in results.groupby("regime", sort=False):
-        for part in ("rare", "all"):
-            size, base, control, guided = (
-                np.concatenate(list(rows[f"{part} {key}"])) for key in ("size", "base", "control", "guided")
-            )
-            by_seed = [rows[f"{part} {key}"].map(sum) / rows[f"{part} size"].map(sum) for key in ("base", "guided")]
-            changes = [paired_change(other[size > 0], guided[size > 0]) for other in (base, control)]
-            body.append(
-                [regime, part, *(spread(one, ".4f") for one in by_seed), *changes, f"{rows.kept.sum()} of {len(rows)}"]
-            )
-    header = ["Regime", "Days", "Base", "Guided", "Against the base", "Against the control", "Guide kept"]
-    return table("Planted regimes", header, body)
+def speed(results):
+    times = [spread(results[name], ".3g") for name in ("pytorch-ts", "timegrad")]
+    row = [*times, spread(results["pytorch-ts"] / results.timegrad, ".0f")]
+    return table("CPU seconds for one joint forecast", ["pytorch-ts", "timegrad", "Times as fast"], [row])
 
 
-def headroom(results):
-    body = [[regime, spread(results[regime], ".4f")] for regime in REGIMES]
-    return table("The rare days with nothing planted", ["Regime", "Base"], body)
-
-
-def markdown(records):
-    parts = {
-        "accuracy": accuracy,
-        "speed": speed,
-        "leave-one-out": leave_one_out,
-        "planted": planted,
-        "headroom": headroom,
-    }
-    chosen = {part: [record for record in records if record["part"] == part] for part in parts}
-    return "\n".join(write(pd.DataFrame(chosen[part])) for part, write in parts.items() if chosen[part])
+PARTS = {
+    "files": partial(accuracy, "Files"),
+    "set-aside": partial(accuracy, "Files set aside"),
+    "electricity": partial(accuracy, "Electricity", absolute=True),
+    "failing": failing,
+    "lockdown": lockdown,
+    "leave-one-out": leave_one_out,
+    "speed": speed,
+}

@@ -65,6 +65,7 @@ class SeriesSettings(FitSettings, Reading):
     horizon: Annotated[
         int | None, Field(ge=1, le=1000), Flag("Steps to forecast. Default: one season, such as a day.", SERIES)
     ] = None
+    keep: Annotated[OneOrMore, Flag("A covariate to trust.", SERIES, "COLUMN", repeatable=True)] = option([])
     holdout_domain: Annotated[
         Label, Flag("A domain not to train on. 0 is holidays, 3 is March.", SERIES, "NUMBER|NAME|all")
     ] = option(None)
@@ -83,6 +84,8 @@ class SeriesSettings(FitSettings, Reading):
     def _refuse_unusable(self) -> Self:
         if self.guidance_scale != 1:
             raise ValueError("forecasts have no classifier-free guidance, so guidance_scale must be 1")
+        if self.keep and not self.guards_inputs:
+            raise ValueError("keep is for the guide against failing inputs: the auto recipe, with auto environments")
         if self.lora_rank:
             raise ValueError("lora_rank is for pretrained image models")
         if len(self.named_environments) > 1:
@@ -92,6 +95,11 @@ class SeriesSettings(FitSettings, Reading):
         if self.weights and (self.base_steps or self.covariates):
             raise ValueError("a pytorch-ts model is already trained, so it takes neither base_steps nor covariates")
         return self
+
+    @property
+    def guards_inputs(self) -> bool:
+        """Other settings ask for a guide that evens out environments."""
+        return self.rules.balances and self.environments == "auto" and self.holdout_domain != "all"
 
     @property
     def environment_column(self) -> str | None:

@@ -39,10 +39,12 @@ class Windows:
     """[B]: the same number for windows that have the same origin."""
     company: Tensor | None = None
     """[origins, company_size, history + horizon]: the values of every trained series, in training."""
+    blind: Tensor | None = None
+    """[B] of bool: whether any of `known` is hidden."""
 
     def without(self, hidden: Tensor) -> "Windows":
         """With the channels `hidden` [B or 1, C] of `known` at 0."""
-        return replace(self, known=self.known * ~hidden[:, None])
+        return replace(self, known=self.known * ~hidden[:, None], blind=hidden.any(1).expand(len(self.known)))
 
 
 class Encoder(nn.Module, ABC):

@@ -10,6 +10,11 @@ from invdiff.backbones.cosine import signal_and_noise
 SAMPLE_SCALE = 0.3
 
 
+def with_hint(embedding: Tensor, hint: Tensor) -> Tensor:
+    """`embedding` [B, n, E], with the mean in its first channel moved by `hint` [B, n or 1, 1 or 0]."""
+    return embedding + F.pad(hint, (0, embedding.shape[2] - hint.shape[2])) if hint.shape[2] else embedding
+
+
 class Head(nn.Module):
     """The exact denoiser of a Gaussian whose mean and scale the encoder gives, plus a learnt correction.
 

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from invdiff.backbones.forecast.built_in import BuiltInForecaster
 from invdiff.backbones.forecast.forecaster import Rollout
-from invdiff.backbones.forecast.head import Head
+from invdiff.backbones.forecast.head import Head, with_hint
 from invdiff.backbones.forecast.layout import Layout
 from invdiff.backbones.forecast.seasonal import SeasonalEncoder
 from invdiff.backbones.forecast.step_features import StepFeatures
@@ -26,8 +26,10 @@ class HorizonEncoder(SeasonalEncoder):
         nn.init.zeros_(self.moments.weight)
 
     def forward(self, conditions: Tensor, codes: Tensor | None = None) -> Tensor:
-        hidden = F.silu(self.features(self.features.unpack(conditions)))
-        return torch.cat([self.moments(hidden).mT.flatten(1), self.context(hidden.mean(1))], dim=1)[:, None]
+        condition = self.features.unpack(conditions)
+        hidden = F.silu(self.features(condition))
+        moments = with_hint(self.moments(hidden), condition.hint)
+        return torch.cat([moments.mT.flatten(1), self.context(hidden.mean(1))], dim=1)[:, None]
 
     def roll_out(self, conditions: Tensor, paths: int) -> Rollout:
         yield self(conditions)

@@ -18,6 +18,10 @@ class Layout(Validated):
     known_size: int = Field(ge=0, le=1000)
     peer_size: int = Field(ge=0, le=1000)
     series_count: int = Field(ge=1, le=100_000)
+    anchored: bool = False
+    """Whether windows are scaled by their unrest, and start from a linear forecast. Before format 5 they were not."""
+    covariate_size: int = Field(default=0, ge=0, le=1000)
+    """How many of the known channels, at their end, come from covariates."""
     company_size: int = Field(default=0, ge=0, le=1000)
     """How many series read each other's drawn steps."""
 
@@ -31,6 +35,8 @@ class Condition(NamedTuple):
     """[B, history + horizon]. Only `timegrad` reads the horizon, and only behind the step that it predicts."""
     profile: Tensor
     """[B, 1 + horizon], from the last step before the origin."""
+    hint: Tensor
+    """[B, horizon, 1]: a linear estimate of the sample, at a scale of 1. It is empty unless the model is anchored."""
     known: Tensor
     company: Tensor
     """[B, horizon, company_size]: every series' sample, which is read in the same way."""
@@ -40,8 +46,8 @@ class Condition(NamedTuple):
 
     @classmethod
     def unpack(cls, conditions: Tensor, layout: Layout) -> "Condition":
-        horizon, widths = layout.horizon, (layout.known_size, layout.company_size)
+        horizon, widths = layout.horizon, (int(layout.anchored), layout.known_size, layout.company_size)
         sizes = [layout.history + horizon, 1 + horizon, *(horizon * one for one in widths), layout.peer_size, 2]
-        anomalies, profile, known, company, peers, numbers, _ = conditions.split([*sizes, horizon], dim=1)
-        known, company = known.unflatten(1, (horizon, widths[0])), company.unflatten(1, (horizon, widths[1]))
-        return cls(anomalies, profile, known, company, peers, *numbers.long().T)
+        anomalies, profile, *by_step, peers, numbers, _ = conditions.split([*sizes, horizon], dim=1)
+        hint, known, company = (one.unflatten(1, (horizon, size)) for one, size in zip(by_step, widths, strict=True))
+        return cls(anomalies, profile, hint, known, company, peers, *numbers.long().T)

@@ -5,6 +5,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from invdiff.backbones.forecast.anchor import Anchor
 from invdiff.backbones.forecast.cycles import calendar_features
 from invdiff.backbones.forecast.forecaster import Encoder, Forecaster, Windows
 from invdiff.backbones.forecast.layout import Condition, Layout
@@ -12,6 +13,9 @@ from invdiff.backbones.forecast.step_features import StepInputs
 
 # In units of the history's mean deviation. A spike after a flat history would otherwise swamp training.
 LARGEST_ANOMALY = 20
+FEWEST_MOVES, LEAST_UNREST = 8, 0.04
+# Steps for each square root of the horizons in the data.
+TRAINING_PACE = 22
 
 
 class SeasonalEncoder(Encoder):
@@ -23,7 +27,6 @@ class SeasonalForecaster(Forecaster):
 
     encoder: SeasonalEncoder
     lead_scales: Tensor
-    training_pace = 15
     sample_scale = 1.0
 
     def __init__(self, layout: Layout) -> None:
@@ -31,6 +34,7 @@ class SeasonalForecaster(Forecaster):
         self.layout, self.history, self.horizon = layout, layout.history, layout.horizon
         self.company_size = layout.company_size
         self.register_buffer("lead_scales", torch.ones(layout.horizon))
+        self.anchor = Anchor(layout) if layout.anchored else None
 
     @property
     def sample_shape(self) -> tuple[int, int]:
@@ -46,7 +50,7 @@ class SeasonalForecaster(Forecaster):
 
     def default_steps(self, target_count: int) -> int:
         """More steps than these learn the training days by heart."""
-        return min(max(round(self.training_pace * (target_count / self.horizon) ** 0.5), 300), 5000)
+        return min(max(round(TRAINING_PACE * (target_count / self.horizon) ** 0.5), 300), 5000)
 
     def calendar(self, clock: pd.DatetimeIndex) -> np.ndarray:
         return calendar_features(clock, self.layout.cycles)
@@ -60,13 +64,32 @@ class SeasonalForecaster(Forecaster):
         by_phase = scaled[:, 1 : self.history].unflatten(1, (layout.seasons, layout.season)).mean(1)
         profile = by_phase[:, (torch.arange(values.shape[1]) - 1) % layout.season]
         anomalies = (scaled - profile).clamp(-LARGEST_ANOMALY, LARGEST_ANOMALY)
-        return centre, scale, profile[:, self.history - 1 :], anomalies
+        profile = profile[:, self.history - 1 :]
+        if self.anchor is None:
+            return centre, scale, profile, anomalies
+        unrest = self.unrest(anomalies[:, : self.history])
+        profile, anomalies = profile / unrest, (anomalies / unrest).clamp(-LARGEST_ANOMALY, LARGEST_ANOMALY)
+        expected = self.anchor(anomalies[:, : self.history], profile)
+        profile[:, 1:] += expected
+        anomalies[:, self.history :] -= expected
+        return centre, scale * unrest, profile, anomalies
+
+    def unrest(self, past: Tensor) -> Tensor:
+        """[B, 1]. It takes the scale halfway from the values' spread to how far they move in half a horizon."""
+        lead = max(1, min(self.horizon, self.history) // 2)
+        moves = (past[:, lead:] - past[:, :-lead]).abs()
+        lately = moves[:, -max(FEWEST_MOVES, moves.shape[1] // 4) :]
+        return (moves.mean(1) + lately.mean(1) + LEAST_UNREST).sqrt()[:, None]
 
     def departures(self, anomalies: Tensor) -> Tensor:
         return anomalies[:, self.history :] - anomalies[:, self.history - 1, None]
 
     def adapt(self, windows: Windows) -> None:
-        """Take the fixed scales from training windows."""
+        """Take the linear forecast and the fixed scales from training windows."""
+        if self.anchor:
+            self.anchor.weights.zero_()
+            _, _, profile, anomalies = self.decompose(windows.values[:, :, 0])
+            self.anchor.fit(anomalies[:, : self.history], profile, self.departures(anomalies), windows)
         typical = 1.25 * self.departures(self.decompose(windows.values[:, :, 0])[3]).abs().mean(0)
         self.lead_scales.copy_(typical.clamp(min=0.01))
         self.encoder.features.step_scale.copy_(self.lead_scales[0])
@@ -80,10 +103,17 @@ class SeasonalForecaster(Forecaster):
         samples = self.to_samples(self.departures(self.decompose(windows.company.flatten(0, 1))[3]))
         return samples.view(-1, self.company_size, self.horizon).mT.nan_to_num()[windows.origins]
 
+    def hint(self, windows: Windows, profile: Tensor, past: Tensor) -> Tensor:
+        if self.anchor is None:
+            return past[:, :0]
+        blind = torch.zeros(len(past), dtype=torch.bool) if windows.blind is None else windows.blind
+        return self.to_samples(self.anchor.hint(past, profile, windows.known, blind)) / self.sample_scale
+
     def encode(self, windows: Windows) -> tuple[Tensor, Tensor]:
         _, _, profile, anomalies = self.decompose(windows.values[:, :, 0])
         numbers = torch.stack([windows.series, windows.origins], dim=1)
-        parts = [anomalies, profile, windows.known, self.company_of(windows), windows.peers, numbers, windows.scored]
+        by_step = [self.hint(windows, profile, anomalies[:, : self.history]), windows.known, self.company_of(windows)]
+        parts = [anomalies, profile, *by_step, windows.peers, numbers, windows.scored]
         return self.to_samples(self.departures(anomalies)), torch.cat([part.flatten(1) for part in parts], dim=1)
 
     def decode(self, samples: Tensor, windows: Windows) -> Tensor:

@@ -9,6 +9,8 @@ from invdiff.backbones.forecast.layout import Condition, Layout
 RECENT_BINS = 12
 # Training hides this share of the series' names, and their peers, so that a new series can be forecast too.
 UNNAMED_SHARE = 0.15
+# What describes a whole window also tells it from all others, and so is the way to learn it by heart.
+STEP_DROPOUT, WINDOW_DROPOUT, SUMMARY_DROPOUT = 0.05, 0.15, 0.4
 
 
 class StepInputs(nn.Module):
@@ -26,7 +28,7 @@ class StepInputs(nn.Module):
         # An input that never changed in training has untrained weights, so it is switched off.
         self.register_buffer("varying", torch.ones(layout.known_size))
         self.summary_size = len(layout.lags) + RECENT_BINS + 2 * layout.seasons + 2 * layout.known_size + 1
-        self.step_size = 2 * layout.seasons + self.lagged.shape[1] + layout.known_size + 2
+        self.step_size = 2 * layout.seasons + self.lagged.shape[1] + layout.known_size + 2 + layout.anchored
 
     def describe(self, condition: Condition) -> Tensor:
         """The window as a whole: [B, summary_size]."""
@@ -49,6 +51,7 @@ class StepInputs(nn.Module):
             condition.known * self.varying,
             profile[:, 1:, None],
             profile.diff()[:, :, None] / (2 * self.step_scale),
+            condition.hint,
         ]
         return torch.cat(steps, dim=2)
 
@@ -75,10 +78,13 @@ class StepFeatures(StepInputs):
 
     def forward(self, condition: Condition) -> Tensor:
         series = condition.series
-        first, second = self.summary(self.describe(condition))[:, None].chunk(2, dim=2)
+        summary = self.summary(F.dropout(self.describe(condition), WINDOW_DROPOUT, self.training))
+        first, second = F.dropout(summary, SUMMARY_DROPOUT, self.training)[:, None].chunk(2, dim=2)
         shift, *gains = (4 * self.series(series))[:, None].chunk(3, dim=2)
         first = first + (condition.peers * (series > 0)[:, None])[:, None] @ self.peer_weights[series]
-        hidden = self.steps(self.each_step(condition)) + first * (1 + 4 * self.leads[0]) + 4 * self.leads[1]
+        steps = self.each_step(condition)
+        steps = steps * F.dropout(torch.ones_like(steps[:, :1]), STEP_DROPOUT, self.training)
+        hidden = self.steps(steps) + first * (1 + 4 * self.leads[0]) + 4 * self.leads[1]
         hidden = hidden * (1 + gains[0]) + shift
         hidden = hidden + self.layers[0](F.silu(hidden)) * (1 + second + gains[1])
         return hidden + self.layers[1](F.silu(hidden))

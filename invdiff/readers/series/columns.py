@@ -9,7 +9,7 @@ import pandas as pd
 
 from invdiff.errors import InvdiffError, some_of
 from invdiff.readers.numerals import read_numbers
-from invdiff.readers.series.oddities import check_spellings, missing_codes, without_margins
+from invdiff.readers.series.oddities import check_spellings, without_margins
 from invdiff.readers.series.panel import Panel
 from invdiff.readers.series.roles import counts_rows, find_roles
 from invdiff.readers.series.time_columns import find_column, find_time, text_of, with_one_time
@@ -63,14 +63,6 @@ def arranged(table: pd.DataFrame, reading: Reading, labels: Sequence[str]) -> Pa
     notes += [f"The column '{name}' never changes{within}, so it is not used." for name in roles.constant]
 
     numbers = read_numbers(table[roles.targets + roles.covariates], reading.decimal)
-    codes = missing_codes(numbers, reading.missing)
-    if coded := int(numbers.isin(codes).sum().sum()):
-        listed = " or ".join(f"{code:g}" for code in codes)
-        notes.append(f"{coded:,} value(s) of {listed} are read as missing (see --missing).")
-        numbers = numbers.mask(numbers.isin(codes))
-    idle = {name: "numbers the rows" for name in roles.covariates if counts_rows(numbers[name])}
-    idle |= {name: "never changes" for name in roles.covariates if numbers[name].nunique() < 2}
-
     series = series_names(table, roles.series)
     times, offsets = read_times(table[time], series, reading)
     check_spellings(series, times)
@@ -90,13 +82,10 @@ def arranged(table: pd.DataFrame, reading: Reading, labels: Sequence[str]) -> Pa
         return array.repeat(repeats, axis=0)
 
     values = np.vstack([spread(numbers[name], repeats=1) for name in roles.targets])
-    panel_names = names if roles.series else roles.targets
-    if empty := [name for name, row in zip(panel_names, values, strict=True) if np.isnan(row).all()]:
-        raise InvdiffError(f"these series have no values: {some_of(empty)}")
     texts = {name: text_of(table[name]) for name in labels}
     texts |= {name: text_of(table[name]).mask(lambda cells: cells == "", BLANK) for name in roles.categories}
     return Panel(
-        panel_names,
+        names if roles.series else roles.targets,
         grid,
         values,
         covariates={name: spread(numbers[name]) for name in roles.covariates},
@@ -104,6 +93,6 @@ def arranged(table: pd.DataFrame, reading: Reading, labels: Sequence[str]) -> Pa
         offsets=offsets,
         notes=tuple(notes),
         categories=tuple(roles.categories),
-        idle=idle,
-        codes=tuple(codes),
+        row_numbers=tuple(name for name in roles.covariates if counts_rows(numbers[name])),
+        wide=len(roles.targets) > 1,
     )

@@ -1,10 +1,13 @@
 """What people leave in a table that is not data: rows of units and totals, codes for gaps, and slips in names."""
 
 import re
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from invdiff.errors import InvdiffError, some_of
+from invdiff.readers.series.panel import Panel
 
 # With fewer distinct values, a lone negative one may be a level of a scale.
 FEWEST_LEVELS = 10
@@ -37,11 +40,29 @@ def codes_in(column: pd.Series) -> list[float]:
     return codes
 
 
-def missing_codes(numbers: pd.DataFrame, named: list[str]) -> list[float]:
-    """Those that the user has `named`, or else those that any column shows."""
-    if named:
-        return [float(code) for code in named if code != "none"]
-    return sorted({code for _, column in numbers.items() for code in codes_in(column)})
+def codes_shown(panel: Panel) -> list[float]:
+    """The codes in any column of the table that `panel` was read from."""
+    targets = panel.values if panel.wide else [panel.values]
+    columns = [*targets, *(one[0] if panel.wide else one for one in panel.covariates.values())]
+    return sorted({code for column in columns for code in codes_in(pd.Series(column.ravel()))})
+
+
+def without_codes(panel: Panel, codes: list[float], within: np.ndarray | bool = True) -> Panel:
+    """With `codes` missing, at the steps `within` [series, time]."""
+    if not codes:
+        return panel
+    arrays = [panel.values, *panel.covariates.values()]
+    coded = [np.isin(array, codes) & within for array in arrays]
+    count = coded[0].sum() + sum((one[0] if panel.wide else one).sum() for one in coded[1:])
+    values, *covariates = (np.where(gaps, np.nan, array) for gaps, array in zip(coded, arrays, strict=True))
+    note = f"{count:,} value(s) of {' or '.join(f'{code:g}' for code in codes)} are read as missing (see --missing)."
+    return replace(
+        panel,
+        values=values,
+        covariates=dict(zip(panel.covariates, covariates, strict=True)),
+        notes=(*panel.notes, *[note] * bool(count)),
+        codes=(*panel.codes, *codes),
+    )
 
 
 def check_spellings(names: pd.Series, times: pd.Series) -> None:

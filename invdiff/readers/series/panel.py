@@ -26,8 +26,10 @@ class Panel:
     """What the user should know about how the data was read."""
     categories: tuple[str, ...] = ()
     """Those of `labels` that are covariates."""
-    idle: dict[str, str] = field(default_factory=dict)
-    """Covariates that nothing can be learnt from, and why."""
+    row_numbers: tuple[str, ...] = ()
+    """Covariates that only count the rows."""
+    wide: bool = False
+    """Whether each series was a column of its own."""
     codes: tuple[float, ...] = ()
     """The numbers that stood for a missing value."""
 

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from invdiff.errors import InvdiffError
+from invdiff.errors import InvdiffError, some_of
 from invdiff.readers.series.columns import to_panel
+from invdiff.readers.series.oddities import codes_shown, without_codes
 from invdiff.readers.series.panel import Panel
 from invdiff.readers.series.tables import from_entries, from_frame, read_table
 from invdiff.settings.series import Reading
@@ -72,7 +73,12 @@ def read_panel(
             table = table_of(source)
             headings = pd.Index([str(one).strip().lower() for one in table])
             labels = [*labels, *(one for one in spare_labels if one.lower() in headings)]
-            return to_panel(table.loc[:, ~headings.isin([one.lower() for one in unused])], reading, labels)
+            panel = to_panel(table.loc[:, ~headings.isin([one.lower() for one in unused])], reading, labels)
+            named = [float(code) for code in reading.missing if code != "none"]
+            panel = without_codes(panel, named if reading.missing else codes_shown(panel))
+            if empty := [one for one, row in zip(panel.names, panel.observed, strict=True) if not row.any()]:
+                raise InvdiffError(f"these series have no values: {some_of(empty)}")
+            return panel
         if labels or reading.covariates:
             raise InvdiffError("the built-in sample has no other columns than the demand")
         return sample_panel()

@@ -15,7 +15,12 @@ from invdiff.tasks.timeseries.windows import Cutter, count_between
 
 SAMPLES_AT_ONCE = 4_000_000
 FEWEST_ORIGINS = 26
-TITLES = {"crps": "CRPS", "crps_sum": "CRPS-sum", "coverage": f"{INTERVAL:.0%} interval covers"}
+TITLES = {
+    "crps": "CRPS",
+    "crps_sum": "CRPS-sum",
+    "coverage": f"{INTERVAL:.0%} interval covers",
+    "coverage_sum": "That of the sum covers",
+}
 
 
 def touching(cutter: Cutter, steps: np.ndarray, origins: np.ndarray) -> np.ndarray:
@@ -52,6 +57,7 @@ def step_scores(samples: np.ndarray, truth: np.ndarray) -> xr.Dataset:
     scores = {"crps": crps(samples, truth), "size": np.abs(truth), "covered": covered(samples, truth)}
     scores["error"] = np.abs(np.median(samples, axis=-1) - truth)
     joint_scores = {"crps_sum": (joint, crps(summed, total)), "size_sum": (joint, np.abs(total))}
+    joint_scores["covered_sum"] = (joint, covered(summed, total))
     return xr.Dataset({name: (each, values) for name, values in scores.items()} | joint_scores)
 
 
@@ -73,15 +79,17 @@ def pooled(scores: xr.Dataset, within: xr.DataArray) -> dict[str, float]:
         error, size = (float(scores[name].where(mask).sum()) for name in (errors, sizes))
         return error / size if size else np.nan
 
+    jointly = (within | scores["size"].isnull()).all("series")
     return {
         "crps": ratio("crps", "size", within),
-        "crps_sum": ratio("crps_sum", "size_sum", (within | scores["size"].isnull()).all("series")),
+        "crps_sum": ratio("crps_sum", "size_sum", jointly),
         "coverage": float(scores["covered"].where(within).mean()),
+        "coverage_sum": float(scores["covered_sum"].where(jointly).mean()),
     }
 
 
 def by_domain(backtests: Mapping[str, xr.Dataset], names: list[str]) -> xr.Dataset:
-    """For each of crps, crps_sum and coverage: NAME(model, over) and NAME_by_domain(model, domain)."""
+    """For each NAME in `TITLES`: NAME(model, over) and NAME_by_domain(model, domain)."""
     first = next(iter(backtests.values()))
     labels = first["domain"].where(first["size"].notnull(), -1)
     present = [number for number in range(len(names)) if (labels == number).any()]
@@ -91,7 +99,7 @@ def by_domain(backtests: Mapping[str, xr.Dataset], names: list[str]) -> xr.Datas
     for key in TITLES:
         each = xr.DataArray([[cell[key] for cell in row] for row in rows], dims=("model", "domain"))
         overall = xr.DataArray([total[key] for total in totals], dims="model")
-        worst = each.min("domain") if key == "coverage" else each.max("domain")
+        worst = each.min("domain") if key.startswith("coverage") else each.max("domain")
         result[key] = xr.concat([overall, each.mean("domain"), worst], "over").T
         result[f"{key}_by_domain"] = each
     result["forecasts"] = ("domain", [int((labels == number).any(["series", "step"]).sum()) for number in present])
@@ -102,12 +110,15 @@ def summary_rows(evaluation: xr.Dataset, held_out: str | None) -> list[list[str]
     """The before/after table as text, its header first."""
     rows = [["Metric", *(name.capitalize() for name in evaluation["model"].values)]]
     for key, title in TITLES.items():
+        # Runs before format 5 lack the sum's coverage.
+        if key not in evaluation or (key.endswith("_sum") and evaluation.sizes.get("series") == 1):
+            continue
         parts = {"all data": evaluation[key].sel(over="all"), "worst domain": evaluation[key].sel(over="worst")}
         if key == "crps":
             parts["mean over domains"] = evaluation[key].sel(over="mean")
         if held_out in evaluation["domain"].values:
             parts[f"{held_out} (held out)"] = evaluation[f"{key}_by_domain"].sel(domain=held_out)
-        form = ".1%" if key == "coverage" else ".4f"
+        form = ".1%" if key.startswith("coverage") else ".4f"
         rows += [[f"{title}, {part}", *(f"{one:{form}}" for one in values.values)] for part, values in parts.items()]
     if "mase" in evaluation:
         rows.append(["MASE of the median", *(f"{one:.3f}" for one in evaluation["mase"].values)])

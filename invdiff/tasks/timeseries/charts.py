@@ -36,6 +36,7 @@ def draw_fans(path: Path, models: Mapping[str, Model], cutter: Cutter, domains: 
         domain = domains.names[domains.labels[series, origin + horizon // 2]]
         for axes, (name, model) in zip(row, models.items(), strict=True):
             samples = model.sample(cutter, np.array([[unit, origin]]), FAN_PATHS, seed=0)[0, :, member]
+            samples[~cutter.open[origin : origin + horizon]] = np.nan
             for low, high, opacity in BANDS:
                 band = np.quantile(samples, [low, high], axis=1)
                 axes.fill_between(ahead, *band, color=COLOURS[name], alpha=opacity, lw=0, label=f"{high - low:.0%}")

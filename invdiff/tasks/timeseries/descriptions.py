@@ -8,23 +8,27 @@ import pandas as pd
 
 from invdiff.data.environments import Factor
 from invdiff.errors import some_of
-from invdiff.readers.series.panel import Panel
 from invdiff.readers.text import as_cell
-from invdiff.settings.series import SeriesSettings
 from invdiff.tasks.timeseries.backtests import test_origins, touching
-from invdiff.tasks.timeseries.domains import WOODS_NAMES, Domains, holiday_country
+from invdiff.tasks.timeseries.domains import WOODS_NAMES, holiday_country
+from invdiff.tasks.timeseries.opening_hours import is_open
 from invdiff.tasks.timeseries.reporting import describe_series
 from invdiff.tasks.timeseries.split import Split
 from invdiff.tasks.timeseries.windows import Cutter
 
 
-def describe_data(panel: Panel, domains: Domains, settings: SeriesSettings) -> list[str]:
+def describe_data(split: Split) -> list[str]:
+    panel, domains, settings = split.panel, split.domains, split.settings
     sentences = [*panel.notes, describe_series(panel)]
     inside = (
         np.maximum.accumulate(panel.observed, axis=1) & np.maximum.accumulate(panel.observed[:, ::-1], axis=1)[:, ::-1]
     )
-    if (inside & ~panel.observed).any():
-        sentences.append(f"{(inside & ~panel.observed).sum():,} missing value(s) are masked.")
+    opened = is_open(panel.clock, split.inputs.closures)
+    if not opened.all():
+        closed = 1 - opened[panel.clock < panel.clock[0] + pd.DateOffset(weeks=1)].mean()
+        sentences.append(f"{closed:.0%} of the week never has a value. It is taken as closed, and not forecast.")
+    if masked := (inside & opened & ~panel.observed).sum():
+        sentences.append(f"{masked:,} missing value(s) are masked.")
     if not inside.all():
         sentences.append(f"{(~inside).any(1).sum()} series start late or end early, and are not padded.")
     columns = {
@@ -80,7 +84,7 @@ def environment_tables(factors: Sequence[Factor], weights: np.ndarray) -> dict[s
 def write_windows(path: Path, split: Split, factors: Sequence[Factor], weights: np.ndarray) -> None:
     panel = split.cutter.panel
     places, rows = np.unique(split.places, axis=0, return_index=True)
-    names = (np.array(factor.names)[factor.labels[rows].numpy()] for factor in factors)
+    names = (np.array(factor.names)[factor.labels.numpy()[rows]] for factor in factors)
     table = {
         "series": [as_cell(panel.names[unit]) for unit in places[:, 0]] if split.base.joint_series == 1 else "all",
         "origin": panel.stamps(places[:, 1]),

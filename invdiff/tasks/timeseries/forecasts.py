@@ -12,8 +12,10 @@ import xarray as xr
 from invdiff.errors import InvdiffError, some_of
 from invdiff.readers.series.panel import Panel
 from invdiff.readers.text import as_cell
+from invdiff.tasks.timeseries.doubts import RECALLED
 from invdiff.tasks.timeseries.inputs import USUAL_SEASONS, Inputs
 from invdiff.tasks.timeseries.model import Model
+from invdiff.tasks.timeseries.opening_hours import is_open
 from invdiff.tasks.timeseries.windows import Cutter, count_between
 
 QUANTILES = (0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975)
@@ -68,7 +70,7 @@ def check_origins(cutter: Cutter, origins: np.ndarray) -> None:
     for covariate in cutter.inputs.covariates:
         present = ~np.isnan(panel.covariates[covariate.name])
         if covariate.known:
-            lacking = count_between(~present, 0, cutter.model.horizon) > 0
+            lacking = count_between(~present & cutter.open, 0, cutter.model.horizon) > 0
         else:
             lacking = count_between(present, -history, 0) == 0
         for series, column in np.argwhere(lacking[:, origins] & able)[:1]:
@@ -79,23 +81,32 @@ def check_origins(cutter: Cutter, origins: np.ndarray) -> None:
             )
 
 
+def with_room(panel: Panel, steps: int, inputs: Inputs) -> Panel:
+    """`panel`'s times alone, with `steps` more after any closure that follows them."""
+    week = pd.Timedelta(days=7) // (panel.times[1] - panel.times[0]) if inputs.closures else 0
+    return panel.only([]).between(0, len(panel.times) + week + steps)
+
+
 def forecast_at(
-    model: Model, inputs: Inputs, panel: Panel, origins: Sequence[int], paths: int, seed: int
+    models: Sequence[Model], inputs: Inputs, panel: Panel, origins: Sequence[int], paths: int, seed: int
 ) -> xr.DataArray:
-    """samples(series, origin, step, sample). Its coordinates `time` and `origin` are in UTC if the data has a zone."""
-    horizon = model.base.horizon
+    """samples(series, origin, step, sample), by a model for each origin. Times are in UTC if the data has a zone."""
+    base, horizon = models[0].base, models[0].base.horizon
     if len(panel.names) * len(origins) * horizon * paths > MOST_VALUES:
         raise InvdiffError(f"That makes more than {MOST_VALUES:,} values. Ask for fewer times or samples.")
-    first = max(0, min(origins) - 2 * (model.base.history + USUAL_SEASONS * inputs.season) - horizon)
+    first = max(0, min(origins) - 2 * (base.history + USUAL_SEASONS * inputs.season) - (1 + RECALLED) * horizon)
     panel, starts = panel.between(first, max(origins) + horizon), np.array(origins) - first
-    cutter = Cutter(model.base, inputs, panel)
-    check_origins(cutter, starts)
+    samples = np.empty((len(panel.names), len(origins), horizon, paths))
+    for model in {id(one.base): one for one in models}.values():
+        cutter, own = Cutter(model.base, inputs, panel), np.array([one.base is model.base for one in models])
+        check_origins(cutter, starts[own])
+        samples[:, own] = model.forecast(cutter, starts[own], paths, seed)
     steps = starts[:, None] + np.arange(horizon)
     zoned = panel.times.tz is not None
     times = (panel.times.tz_convert(None) if zoned else panel.times).to_numpy()
     coordinates = {"series": panel.names, "origin": times[starts], "step": np.arange(horizon)}
     return xr.DataArray(
-        model.forecast(cutter, starts, paths, seed),
+        samples,
         coordinates | {"time": (("origin", "step"), times[steps])},
         ("series", "origin", "step", "sample"),
         name="samples",
@@ -110,13 +121,15 @@ def forecast_ends(model: Model, inputs: Inputs, panel: Panel, paths: int, seed: 
     """
     ends = len(panel.times) - panel.observed[:, ::-1].argmax(1)
     ends[(ends > panel.end - model.base.horizon) | (model.base.joint_series > 1)] = panel.end
-    if (ends == panel.end).all():
-        return forecast_at(model, inputs, panel, [panel.end], paths, seed)
+    opened = np.flatnonzero(is_open(with_room(panel, 1, inputs).clock, inputs.closures))
+    ends = opened[np.searchsorted(opened, ends)]
+    if (ends == ends[0]).all():
+        return forecast_at([model], inputs, panel, [ends[0]], paths, seed)
     parts = []
     for end in np.unique(ends)[::-1].tolist():
         group = panel.only([name for name, own in zip(panel.names, ends, strict=True) if own == end])
         try:
-            parts.append(forecast_at(model, inputs, group, [end], paths, seed))
+            parts.append(forecast_at([model], inputs, group, [end], paths, seed))
         except TooLittleHistory as fault:
             log.warning(f"{fault} Left empty: {some_of(group.names)}.")
     if not parts:
@@ -124,13 +137,14 @@ def forecast_ends(model: Model, inputs: Inputs, panel: Panel, paths: int, seed: 
     return xr.concat(parts, "series", coords=["time"], join="override").reindex(series=panel.names)
 
 
-def write_quantiles(path: Path, samples: xr.DataArray, panel: Panel) -> None:
-    """Times are local, as in `panel`."""
+def write_quantiles(path: Path, samples: xr.DataArray, panel: Panel, inputs: Inputs) -> None:
+    """Times are local, as in `panel`. Those outside opening hours get no row."""
     zoned = panel.times.tz is not None
-    longer = panel.between(0, len(panel.times) + samples.sizes["step"])
+    longer = with_room(panel, samples.sizes["step"], inputs)
     grid = longer.times.tz_convert(None) if zoned else longer.times
     times = samples["time"].broadcast_like(samples[..., 0]).values
-    stamps = np.where(np.isnat(times), "", longer.stamps(grid.get_indexer(times.ravel()).reshape(times.shape)))
+    steps = grid.get_indexer(times.ravel())
+    stamps = np.where(np.isnat(times), "", longer.stamps(steps.reshape(times.shape)))
     series, origin, step = np.indices(samples.shape[:3]).reshape(3, -1)
     names = np.array([as_cell(name) for name in samples["series"].values])
     table = pd.DataFrame(
@@ -139,4 +153,4 @@ def write_quantiles(path: Path, samples: xr.DataArray, panel: Panel) -> None:
     table[[f"q{level}" for level in QUANTILES]] = (
         np.quantile(samples.values, QUANTILES, axis=3).reshape(len(QUANTILES), -1).T
     )
-    table.to_csv(path, index=False)
+    table[is_open(longer.clock, inputs.closures)[steps] | (steps < 0)].to_csv(path, index=False)

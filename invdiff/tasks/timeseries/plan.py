@@ -41,6 +41,12 @@ def require_rows(found: int, needed: int, horizon: int) -> None:
         )
 
 
+def last_share(panel: Panel) -> float:
+    """The share of the steps that holds the last `TEST_SHARE` of the values."""
+    counts = panel.observed.sum(0)[::-1].cumsum()
+    return float(np.interp(TEST_SHARE * counts[-1], counts, np.arange(1, len(counts) + 1))) / len(counts)
+
+
 def test_start(panel: Panel, settings: SeriesSettings, horizon: int) -> int:
     """The last year of three or more, so that every domain is tested, and otherwise the last tenth."""
     length = len(panel.times)
@@ -51,7 +57,7 @@ def test_start(panel: Panel, settings: SeriesSettings, horizon: int) -> int:
             raise InvdiffError(f"--test-from must leave one horizon ({horizon} steps) of data to test on.")
         return start
     span = panel.times[-1] - panel.times[0]
-    share = YEAR / span if span >= 3 * YEAR - 31 * DAY else TEST_SHARE
+    share = YEAR / span if span >= 3 * YEAR - 31 * DAY else last_share(panel)
     start = length - horizon * max(1, round(share * length / horizon))
     midnights = np.flatnonzero((panel.clock == panel.clock.normalize())[: length - horizon + 1])
     if len(midnights) and (panel.times[horizon] - panel.times[0]) % DAY == pd.Timedelta(0):
@@ -78,9 +84,12 @@ def season_for(past: Panel, horizon: int) -> int:
     return season if season <= usable_history(past, horizon) else 1
 
 
-def layout_for(past: Panel, inputs: Inputs, horizon: int) -> Layout:
-    season = inputs.season
-    seasons = min(usable_history(past, horizon), max(SEASONS * season, UNSEASONAL_HISTORY)) // season
+def seasons_for(past: Panel, season: int, horizon: int) -> int:
+    return min(usable_history(past, horizon), max(SEASONS * season, UNSEASONAL_HISTORY)) // season
+
+
+def layout_for(past: Panel, inputs: Inputs, horizon: int, joint: bool = False) -> Layout:
+    season, seasons = inputs.season, seasons_for(past, inputs.season, horizon)
     cycles = cycles_for(past.step, past.times[-1] - past.times[0])
     return Layout(
         horizon=horizon,
@@ -91,4 +100,7 @@ def layout_for(past: Panel, inputs: Inputs, horizon: int) -> Layout:
         known_size=calendar_features(past.clock[:1], cycles).shape[1] + inputs.size,
         peer_size=inputs.peer_size,
         series_count=len(past.names),
+        anchored=True,
+        covariate_size=sum(one.width for one in inputs.covariates),
+        company_size=len(past.names) if joint and inputs.peer_size else 0,
     )

@@ -1,7 +1,8 @@
-"""A run as a GluonTS predictor."""
+"""GluonTS's entries in and its forecasts out, around anything that forecasts a table."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,16 @@ from invdiff.readers.series.tables import from_entries
 from invdiff.tasks.timeseries.inputs import Inputs
 
 
-class RunPredictor(Predictor):
+class TablePredictor(Predictor, ABC):
     """Entries whose targets end together are forecast together, so that each can see the others."""
 
-    def __init__(self, forecast: Callable[..., xr.DataArray], inputs: Inputs, horizon: int) -> None:
+    def __init__(self, inputs: Inputs, horizon: int) -> None:
         super().__init__(horizon)
-        self.forecast, self.inputs = forecast, inputs
+        self.inputs = inputs
+
+    @abstractmethod
+    def forecast(self, table: pd.DataFrame, at: pd.Timestamp, num: int | None) -> xr.DataArray:
+        """`table` has the columns time, item_id and target, and the covariates."""
 
     def predict(
         self, dataset: Iterable[dict[str, Any]], num_samples: int | None = None, **_: Any

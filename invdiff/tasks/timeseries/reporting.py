@@ -48,7 +48,7 @@ def estimate(scores: xr.Dataset, key: str, model: str, domain: str | None = None
 
 def shown(scores: xr.Dataset, key: str, model: str, domain: str | None = None) -> str:
     value, margin = estimate(scores, key, model, domain)
-    form = {"crps": ".4f", "coverage": ".1%", "change": "+.1%"}[key]
+    form = {"crps": ".4f", "change": "+.1%"}.get(key, ".1%")
     return "" if np.isnan(value) else with_margin(value, margin, form)
 
 
@@ -65,7 +65,7 @@ def headline(scores: xr.Dataset, held_out: str | None, imported: bool = False) -
     overall, by_domain = estimate(scores, "crps", "base")[0], scores["crps_by_domain"].sel(model="base")
     if not overall > 0:
         return ["CRPS is a share of the values' size, and the test period has no error or no value other than 0."]
-    worst, model = str(by_domain.idxmax().item()), str(scores["model"].values[-1])
+    worst, model = str(by_domain.to_series().idxmax()), str(scores["model"].values[-1])
     first = f"The base model's forecast error (CRPS) is {shown(scores, 'crps', 'base')}"
     if "crps_baseline" in scores:
         naive = scores["crps_baseline"].to_series().dropna().sort_values()
@@ -87,6 +87,8 @@ def headline(scores: xr.Dataset, held_out: str | None, imported: bool = False) -
     if model == "guided":
         outcome = f"The guide changed the error by {', by '.join(change_in(scores, one) for one in (None, *named))}."
     covers = f"The {model} model's {INTERVAL:.0%} interval holds {shown(scores, 'coverage', model)} of the values."
+    if "coverage_sum" in scores and scores.sizes["series"] > 1:
+        covers += f" That of the sum over series holds {shown(scores, 'coverage_sum', model)}."
     opening = [*filter(None, [scores.attrs.get("scored_on")]), *[UNKNOWN_TRAINING] * imported]
     return [*opening, " ".join(sentences), f"{outcome} {covers}"]
 

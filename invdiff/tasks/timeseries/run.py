@@ -1,20 +1,22 @@
 """A fitted forecasting run: forecasting from it, measuring it, and its files."""
 
+import json
 import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pydantic import Field
 
 from invdiff.backbones.forecast.layout import Layout
 from invdiff.backbones.forecast.pytorch_ts import Architecture, ImportedTimeGrad
 from invdiff.engine.hardware import best_device, seeded
 from invdiff.errors import InvdiffError, reading
-from invdiff.method.guidance import GuideConfig
+from invdiff.method.guidance import Guidance, GuideConfig
 from invdiff.readers.series.panel import Panel
 from invdiff.readers.series.sources import Source, read_panel
 from invdiff.readers.series.times import step_of
@@ -23,25 +25,22 @@ from invdiff.runs.folder import MANIFEST, check_unchanged, stamp
 from invdiff.runs.overlaps import check_apart
 from invdiff.runs.report import Section, write_report
 from invdiff.runs.run import Run, RunRecord, read_record
-from invdiff.runs.weights import load_base, load_guidance
 from invdiff.runs.workspace import Workspace, new_file, working
 from invdiff.settings.backbones import BACKBONES
 from invdiff.settings.options import takes
 from invdiff.settings.paths import StrPath
 from invdiff.settings.requests import DEFAULT_PATHS, EvaluateRequest, ForecastRequest
 from invdiff.settings.series import NAMED_DATA, Reading, SeriesSettings
-from invdiff.tasks.timeseries import backtests, reporting, yardsticks
+from invdiff.tasks.timeseries import backtests, leans, reporting, yardsticks
 from invdiff.tasks.timeseries.backtests import read_metrics, write_metrics
 from invdiff.tasks.timeseries.bases import untrained_base
 from invdiff.tasks.timeseries.domains import Domains
-from invdiff.tasks.timeseries.forecasts import conform, forecast_at, forecast_ends, write_quantiles
+from invdiff.tasks.timeseries.forecasts import conform, forecast_at, forecast_ends, with_room, write_quantiles
 from invdiff.tasks.timeseries.inputs import Inputs
 from invdiff.tasks.timeseries.model import Model
+from invdiff.tasks.timeseries.predictor import TablePredictor
+from invdiff.tasks.timeseries.saving import Update, as_array, load_latest, load_weights
 from invdiff.tasks.timeseries.windows import Cutter
-
-if TYPE_CHECKING:
-    from invdiff.tasks.timeseries.predictor import RunPredictor
-
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +57,10 @@ class SeriesManifest(RunRecord):
     spread: float
     guided_spread: float
     guide: GuideConfig | None
+    loadings: list[list[float]] | None = None
+    failures: list[list[str]] = Field(default_factory=list)
+    update: Update | None = None
+    """None for an imported model, and before format 5."""
     environments: dict[str, list[list[str]]]
     exported: bool = False
     fitted_values: tuple[list[int], str] | None = None
@@ -67,9 +70,14 @@ class SeriesManifest(RunRecord):
 class SeriesRun(Run[SeriesManifest]):
     PICTURES: ClassVar[dict[str, str]] = {"Forecasts": "forecasts.png"}
 
-    def __init__(self, path: Path, manifest: SeriesManifest, model: Model) -> None:
+    def __init__(self, path: Path, manifest: SeriesManifest, model: Model, latest: Model | None = None) -> None:
         super().__init__(path, manifest)
-        self.model = model
+        self.model, self.latest = model, latest or model
+
+    def model_at(self, panel: Panel, origin: int) -> Model:
+        """The latest model, unless it was trained on what is to be forecast."""
+        update = self.manifest.update
+        return self.latest if update and panel.clock[origin] > pd.Timestamp(update.until) else self.model
 
     @property
     def has_guide(self) -> bool:
@@ -82,14 +90,19 @@ class SeriesRun(Run[SeriesManifest]):
 
     def tables(self, scores: xr.Dataset | None = None) -> dict[str, list[list[str]]]:
         scores = self.evaluation if scores is None else scores
-        return {
-            "CRPS by domain": reporting.domain_rows(scores),
-            "On the test period": backtests.summary_rows(scores, self.manifest.held_out),
-        } | reporting.series_table(scores)
+        return (
+            {
+                "CRPS by domain": reporting.domain_rows(scores),
+                "On the test period": backtests.summary_rows(scores, self.manifest.held_out),
+            }
+            | leans.lean_table(scores)
+            | reporting.series_table(scores)
+        )
 
     def headline(self, scores: xr.Dataset | None = None) -> list[str]:
         imported = self.manifest.settings.weights is not None
-        return reporting.headline(self.evaluation if scores is None else scores, self.manifest.held_out, imported)
+        scores = self.evaluation if scores is None else scores
+        return reporting.headline(scores, self.manifest.held_out, imported) + leans.lean_sentences(scores)
 
     def read(self, data: Source | None, options: dict[str, Any], labels: Sequence[str] = ()) -> Panel:
         manifest, settings = self.manifest, self.manifest.settings
@@ -130,34 +143,29 @@ class SeriesRun(Run[SeriesManifest]):
             if file.exists() and not request.overwrite:
                 raise InvdiffError(f"{file} exists. Choose another --out, or pass --overwrite.")
         panel = self.read(data, request.model_dump(include=set(Reading.model_fields), exclude_unset=True))
-        ahead, order = panel.between(0, len(panel.times) + 1), request.date_order or self.manifest.settings.date_order
+        ahead, order = (
+            with_room(panel, 1, self.manifest.inputs),
+            request.date_order or self.manifest.settings.date_order,
+        )
         times = list(at) if pd.api.types.is_list_like(at) else [] if at is None else [at]
         origins = [step_of(time, ahead.times, ahead.clock, order, exact=True) for time in times]
-        model, inputs = self.model.at_strength(request.delta), self.manifest.inputs
+        inputs, origins = self.manifest.inputs, list(dict.fromkeys(origins))
+        models = [self.model_at(ahead, one).at_strength(request.delta) for one in origins or [panel.end]]
         if origins:
-            samples = forecast_at(model, inputs, panel, list(dict.fromkeys(origins)), request.num, request.seed)
+            samples = forecast_at(models, inputs, panel, origins, request.num, request.seed)
         else:
-            samples = forecast_ends(model, inputs, panel, request.num, request.seed)
+            samples = forecast_ends(models[0], inputs, panel, request.num, request.seed)
         if file:
             with new_file(file, request.overwrite) as scratch:
                 if file.suffix.lower() == ".nc":
                     # HDF5 crashes the process if a write of its own fails.
                     scratch.write_bytes(samples.to_netcdf(engine="h5netcdf"))
                 else:
-                    write_quantiles(scratch, samples, panel)
+                    write_quantiles(scratch, samples, panel, inputs)
         return samples
 
-    def predictor(self, *, delta: float | None = None, seed: int = 0) -> "RunPredictor":
-        from invdiff.tasks.timeseries.predictor import RunPredictor
-
-        def forecast(table: pd.DataFrame, at: pd.Timestamp, num: int | None) -> xr.DataArray:
-            columns = {"time_column": "time", "series_column": "item_id", "target": "target"}
-            paths = num or DEFAULT_PATHS
-            request = ForecastRequest.parse(dict(data=table, at=at, num=paths, delta=delta, seed=seed, **columns))
-            # Entries' times know no change of clocks, and `parse` would take None to mean the run's zone.
-            return self._forecast(request.model_copy(update={"timezone": None}))
-
-        return RunPredictor(forecast, self.manifest.inputs, self.model.base.horizon)
+    def predictor(self, *, delta: float | None = None, seed: int = 0) -> "SeriesPredictor":
+        return SeriesPredictor(self, delta, seed)
 
     @takes(EvaluateRequest)
     def evaluate(self, request: EvaluateRequest) -> xr.Dataset:
@@ -214,6 +222,10 @@ class SeriesRun(Run[SeriesManifest]):
             scores = backtests.by_domain(tests, domains.names)
             scores.update(yardsticks.margins(tests, domains.names, list(scores["domain"].values)))
             scores.update(yardsticks.baselines(panel, tests, origins, start, manifest.inputs.season))
+            if not manifest.settings.weights:
+                scores.update(leans.measure_leans(models, cutter, scored, origins, seed))
+            if self.model.failures:
+                scores.attrs["guarded"] = self.model.failures[-1]
             scores.attrs |= origin or {}
             write_metrics(scratch / "metrics.json", scores)
             in_held_out = origins[domains.labels[0, origins + cutter.model.horizon // 2] == held_out]
@@ -226,7 +238,7 @@ class SeriesRun(Run[SeriesManifest]):
                 *([] if origin else reporting.environment_sections(*environments)),
                 Section("Forecasts", picture=(scratch / "forecasts.png").read_bytes()),
                 Section(by_domain[0], reporting.SCORES_NOTE, rows=by_domain[1]),
-                *(Section(heading, rows=rows) for heading, rows in others),
+                *(Section(heading, leans.NOTE * (heading == leans.HEADING), rows=rows) for heading, rows in others),
             ]
             settings = manifest.settings.model_copy(update={"data": origin.get("file")} if origin else {})
             write_report(scratch / "report.html", self.headline(scores), self.findings, sections, settings, "series")
@@ -241,6 +253,35 @@ class SeriesRun(Run[SeriesManifest]):
             raise InvdiffError(f"{folder} holds its own model, and takes no backbone.")
         with reading(folder / MANIFEST), seeded(0):
             base = untrained_base(backbone or name, shape, 0) if isinstance(shape, Layout) else ImportedTimeGrad(shape)
-        load_base(folder, base.to(best_device()).eval())
-        guidance = load_guidance(folder, base, manifest.guide)
-        return cls(folder, manifest, Model(base, manifest.spread, guidance, manifest.guided_spread))
+            base.to(best_device()).eval()
+            guidance = Guidance(base, manifest.guide) if manifest.guide else None
+            loadings = as_array(manifest.loadings)
+            model = Model(base, manifest.spread, guidance, manifest.guided_spread, loadings, manifest.failures)
+            load_weights(folder, model)
+            latest = load_latest(folder, model, manifest.update) if manifest.update else None
+        return cls(folder, manifest, model, latest)
+
+
+class SeriesPredictor(TablePredictor):
+    """A run as a GluonTS predictor. It is saved as an export, so it needs neither the run folder nor its data."""
+
+    def __init__(self, run: SeriesRun, delta: float | None = None, seed: int = 0) -> None:
+        super().__init__(run.manifest.inputs, run.model.base.horizon)
+        self.run, self.options = run, {"delta": delta, "seed": seed}
+
+    def forecast(self, table: pd.DataFrame, at: pd.Timestamp, num: int | None) -> xr.DataArray:
+        columns = {"time_column": "time", "series_column": "item_id", "target": "target"}
+        request = ForecastRequest.parse({"data": table, "at": at, "num": num or DEFAULT_PATHS} | self.options | columns)
+        # Entries' times know no change of clocks, and `parse` would take None to mean the run's zone.
+        return self.run._forecast(request.model_copy(update={"timezone": None}))
+
+    def serialize(self, path: Path) -> None:
+        self.run.export(path / "run")
+        (path / "options.json").write_text(json.dumps(self.options), encoding="utf-8")
+        super().serialize(path)
+
+    @classmethod
+    def deserialize(cls, path: Path, backbone: Any = None, **_: Any) -> "SeriesPredictor":
+        run = SeriesRun.load(path / "run", backbone)
+        with reading(path / "options.json") as file:
+            return cls(run, **json.loads(file.read_bytes()))

@@ -1,9 +1,9 @@
 """What a forecaster may learn from: data without the test period or a held-out domain, and a base to fit it."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 from pandas.tseries.frequencies import to_offset
 
@@ -19,9 +19,10 @@ from invdiff.readers.series.panel import Panel
 from invdiff.settings.series import SeriesSettings
 from invdiff.tasks.timeseries import plan
 from invdiff.tasks.timeseries.bases import untrained_base
+from invdiff.tasks.timeseries.cleaning import cleaned
 from invdiff.tasks.timeseries.domains import Domains, holiday_country
 from invdiff.tasks.timeseries.inputs import Inputs
-from invdiff.tasks.timeseries.tuning import Validation
+from invdiff.tasks.timeseries.tuning import Validation, thinned
 from invdiff.tasks.timeseries.windows import Cutter
 
 # A guide that trains much longer than this share of the base's steps learns the few rare days by heart.
@@ -30,10 +31,7 @@ MOST_WINDOWS = 24_000
 MOST_WINDOW_VALUES = 50_000_000
 
 
-def imported_base(panel: Panel, settings: SeriesSettings) -> ImportedTimeGrad | None:
-    if settings.weights is None:
-        return None
-    base = import_timegrad(Path(settings.weights))
+def check_imported(base: ImportedTimeGrad, panel: Panel, settings: SeriesSettings) -> None:
     step = to_offset(base.shape.freq.replace("H", "h").replace("T", "min")).freqstr
     found = (len(panel.names), panel.step, settings.horizon or base.horizon)
     if found != (base.joint_series, step, base.horizon):
@@ -45,20 +43,10 @@ def imported_base(panel: Panel, settings: SeriesSettings) -> ImportedTimeGrad | 
         raise InvdiffError(
             f"A pytorch-ts model takes no covariates. Pass --ignore for {some_of(list(panel.covariates))}."
         )
-    return base
-
-
-def with_steps(settings: SeriesSettings, base: Forecaster, target_count: int) -> SeriesSettings:
-    """The settings, with the step counts that were left open taken from the amount of data."""
-    if not isinstance(base, SeasonalForecaster):
-        return settings
-    usual = base.default_steps(target_count)
-    steps = settings.steps if "steps" in settings.model_fields_set else round(GUIDE_SHARE * usual)
-    return settings.model_copy(update={"base_steps": settings.base_steps or usual, "steps": steps})
 
 
 class Split:
-    """Making one checks the data, and is quick."""
+    """Making one checks the data, and is quick. `backbone` is a plug-in's class."""
 
     def __init__(
         self,
@@ -68,54 +56,72 @@ class Split:
         settings: SeriesSettings,
         backbone: "Backbone | None" = None,
     ) -> None:
-        self.backbone = backbone or settings.backbone
-        self.panel, self.domains, self.held_out = panel, domains, held_out
-        imported = imported_base(panel, settings)
+        self.domains, self.held_out, self.backbone = domains, held_out, backbone or settings.backbone
+        imported = import_timegrad(Path(settings.weights)) if settings.weights else None
         horizon = imported.horizon if imported else settings.horizon or plan.default_horizon(panel.step)
         self.test_start = plan.test_start(panel, settings, horizon)
-        for name, values in panel.covariates.items():
-            if "=" not in name and pd.Series(values[:, : self.test_start].ravel()).nunique() < 2:
-                raise InvdiffError(
-                    f"The covariate '{name}' never changes before the test period. Pass --ignore '{name}'."
-                )
+        seen = (domains.labels != held_out) & (np.arange(len(panel.times)) < self.test_start)
+        self.panel, settings = cleaned(panel, seen, settings)
         # All that follows sees only `past`.
-        past = panel.without(domains.labels == held_out).between(0, self.test_start)
+        past = self.panel.without(~seen).between(0, self.test_start)
         validating = np.broadcast_to(plan.validation_steps(past, settings, horizon), past.values.shape)
         self.scored = ~validating & past.observed
         if not self.scored.any():
             raise InvdiffError("Nothing is left to train on before the validation and test periods.")
 
         country = None if imported else holiday_country(past, settings)
-        self.inputs = Inputs.of(past, plan.season_for(past, horizon), country, settings.covariates)
-        self.base: Forecaster = imported or untrained_base(
-            self.backbone, plan.layout_for(past, self.inputs, horizon), settings.seed
-        )
-        self.base.to(best_device()).eval()
-        self.length_given = settings.base_steps is not None
-        self.settings = settings = with_steps(settings, self.base, int(self.scored.sum()))
-        self.cutter = Cutter(self.base, self.inputs, past)
-        origins = np.arange(self.test_start % horizon, self.test_start, horizon)
-        self.places = self.pick_places(origins)
-        places = self.cutter.places(validating, origins)
-        self.validation = Validation(
-            self.cutter, places[:: 1 + 2 * len(places) // self.base.most_evaluated], settings.seed
-        )
+        season = plan.season_for(past, horizon)
+        self.inputs = Inputs.of(past, season, country, settings.covariates, plan.seasons_for(past, season, horizon))
+        self.length_given, self.steps_given = settings.base_steps is not None, "steps" in settings.model_fields_set
+        if imported:
+            check_imported(imported, self.panel, settings)
+            self.base: Forecaster = imported.to(best_device())
+        else:
+            layout = plan.layout_for(past, self.inputs, horizon, joint=self.backbone == "timegrad")
+            self.base = untrained_base(self.backbone, layout, settings.seed)
+            usual = self.base.default_steps(int(self.scored.sum()))
+            steps = settings.steps if self.steps_given else round(GUIDE_SHARE * usual)
+            settings = settings.model_copy(update={"base_steps": settings.base_steps or usual, "steps": steps})
+        self.settings, self.cutter = settings, Cutter(self.base, self.inputs, past)
+        self.places, places = self.pick_places(), self.cutter.places(validating, self.origins)
         if not len(self.places) or not len(places):
             raise InvdiffError(
                 f"Too little unbroken data to train and validate on: a window needs {self.base.history + horizon:,} "
                 f"steps, half of them observed, and {self.test_start:,} steps come before the test period."
             )
-        column = settings.environment_column
-        self.supplied = column and self.factor_of(
-            column, domains if column == "domains" else Domains.from_column(past, column)
-        )
+        self.validation = Validation(self.cutter, thinned(places, self.base.most_evaluated // 2), settings.seed)
+        self.supplied = self.supplied_factor()
 
-    def pick_places(self, origins: np.ndarray) -> np.ndarray:
+    @property
+    def origins(self) -> np.ndarray:
+        """One a horizon, in step with the test period."""
+        return np.arange(self.test_start % self.base.horizon, len(self.cutter.panel.times), self.base.horizon)
+
+    def to_the_end(self) -> "Split":
+        """For the same fit on all the data but a held-out domain. Its length grows as the default one would."""
+        assert isinstance(self.base, SeasonalForecaster)
+        later, whole = copy.copy(self), self.panel.without(self.domains.labels == self.held_out)
+        later.base = untrained_base(self.backbone, self.base.layout, self.settings.seed)
+        later.cutter, later.scored = Cutter(later.base, self.inputs, whole), whole.observed
+        later.places = later.pick_places()
+        later.supplied = later.supplied_factor()
+        before, after = (self.base.default_steps(int(one.scored.sum())) for one in (self, later))
+        steps = round((self.settings.base_steps or before) * (1 if self.length_given else after / before))
+        later.settings = self.settings.model_copy(update={"base_steps": steps})
+        return later
+
+    def supplied_factor(self) -> Factor | None:
+        if not (column := self.settings.environment_column):
+            return None
+        domains = self.domains if column == "domains" else Domains.from_column(self.cutter.panel, column)
+        return self.factor_of(column, domains)
+
+    def pick_places(self) -> np.ndarray:
         """Half of the windows start in step with the test period, as most forecasts will. The rest start anywhere."""
         anywhere = self.cutter.places(self.scored)
         if not len(anywhere):
             return anywhere
-        in_step = anywhere[np.isin(anywhere[:, 1], origins)]
+        in_step = anywhere[np.isin(anywhere[:, 1], self.origins)]
         size = self.base.encode(self.cutter.cut(anywhere[:1]))[1].shape[1]
         count = min(len(anywhere), MOST_WINDOWS // 2, MOST_WINDOW_VALUES // size // 2)
         random = np.random.default_rng(self.settings.seed)

@@ -21,6 +21,7 @@ from invdiff.settings.series import SeriesSettings
 from invdiff.tasks.timeseries import backtests
 from invdiff.tasks.timeseries.backtests import read_metrics, write_metrics
 from invdiff.tasks.timeseries.descriptions import describe_data
+from invdiff.tasks.timeseries.goal import Robustness
 from invdiff.tasks.timeseries.model import Model
 from invdiff.tasks.timeseries.reporting import UNKNOWN_TRAINING
 from invdiff.tasks.timeseries.split import Split
@@ -64,7 +65,7 @@ class Study(Run[StudyManifest]):
         base, guided = (usual["crps"].sel(model=name) for name in ("base", "guided"))
         when = "to forecast" if imported else "to forecast unseen"
         hardest = (
-            f"The hardest domain {when} is {base.idxmax().item()}: the base model's error (CRPS) there is "
+            f"The hardest domain {when} is {base.to_series().idxmax()}: the base model's error (CRPS) there is "
             f"{float(base.max()):.4f}, against a mean of {float(base.mean()):.4f}. The guide passed its check for "
             f"{int(usual['kept'].sel(model='guided').sum())} of {base.size} domains, and lowered the error on "
             f"{int((guided < base).sum())}."
@@ -88,6 +89,7 @@ def hold_out_one(split: Split, lengths: Sequence[int], journal: Journal = NO_JOU
     assert number is not None
     cutter, origins = held_out_origins(split)
     goal = SeriesTask(split).prepared(journal)
+    assert isinstance(goal, Robustness)
 
     def score(model: Model) -> float:
         steps = backtests.backtest(model, cutter, domains, origins, DEFAULT_PATHS, settings.seed + 10)
@@ -114,15 +116,15 @@ def run_study(settings: SeriesSettings, data: Any, backbone: Backbone, workspace
     from invdiff.tasks.timeseries.charts import draw_boxes
 
     panel, domains, settings = read_series(settings, data)
-    findings = describe_data(panel, domains, settings)
+    whole = Split(panel, domains, None, settings, backbone)
+    findings = describe_data(whole)
     present = np.unique(domains.labels[panel.observed]).tolist()
     # Setting each one up first shows any fault before the long work starts.
     numbers = [one for one in present if len(held_out_origins(Split(panel, domains, one, settings, backbone))[1])]
     if len(numbers) < 2:
         raise InvdiffError("A leave-one-out study needs two or more domains that can be forecast.")
     findings += [f"{domains.names[one]} has no window to test on." for one in present if one not in numbers]
-    usual_steps = Split(panel, domains, None, settings, backbone).settings.steps
-    lengths = [times * usual_steps for times in LENGTHS]
+    lengths = [times * whole.settings.steps for times in LENGTHS]
     with workspace.staged(replace=settings.overwrite, new_run=True) as scratch:
         log.info(" ".join(findings))
         parts: list[xr.Dataset] = []

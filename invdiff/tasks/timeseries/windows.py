@@ -1,5 +1,6 @@
 """Cutting a panel into a model's windows."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ from invdiff.backbones.forecast.forecaster import Forecaster, Windows
 from invdiff.data import Dataset
 from invdiff.readers.series.panel import Panel
 from invdiff.tasks.timeseries.inputs import Inputs
+from invdiff.tasks.timeseries.opening_hours import is_open
 
 ENCODED_AT_ONCE = 1024
 
@@ -38,6 +40,7 @@ class Cutter:
         # A month is the same month, whether it is stamped with its first day or its last.
         clock = panel.clock - pd.offsets.MonthBegin(panel.times.freq.n) if panel.step.endswith("ME") else panel.clock
         self.shared = np.hstack([model.calendar(clock), inputs.holiday_flags(panel.clock)], dtype=np.float32)
+        self.open = is_open(panel.clock, inputs.closures)
         self.covariates = [
             one.channels(panel.covariates[one.name], model.horizon, inputs.season) for one in inputs.covariates
         ]
@@ -52,17 +55,25 @@ class Cutter:
         """[series, origin]: whether the series began a whole history earlier, and half of that was observed."""
         history = self.model.history
         begun = count_between(~np.isnan(self.filled), -history, 0) == history
-        return begun & (2 * count_between(self.panel.observed, -history, 0) >= history)
+        return begun & self._is_half_of_open(count_between(self.panel.observed, -history, 0), -history, 0)
+
+    def _is_half_of_open(self, counts: np.ndarray, start: int, stop: int) -> np.ndarray:
+        return 2 * counts >= count_between(self.open[None], start, stop).clip(min=1)
 
     def places(self, scored: np.ndarray, origins: np.ndarray | None = None) -> np.ndarray:
         """Every place that has its history, and half of whose horizon is `scored` [series, time] and observed."""
         horizon = self.model.horizon
         targets = count_between(scored & self.panel.observed, 0, horizon)[self.units].mean(1)
-        usable = self.has_history[self.units].all(1) & (2 * targets >= horizon)
+        usable = self.has_history[self.units].all(1) & self._is_half_of_open(targets, 0, horizon)
         usable[:, len(self.panel.times) - horizon + 1 :] = False
         if origins is not None:
             usable &= np.isin(np.arange(usable.shape[1]), origins)
         return np.argwhere(usable)
+
+    def channels_of(self, columns: Collection[str]) -> torch.Tensor:
+        """[C] of bool: where these covariates are in a window's `known`."""
+        chosen = np.array([one.column in columns for one in self.inputs.covariates for _ in range(one.width)], bool)
+        return torch.from_numpy(np.pad(chosen, (self.shared.shape[1], 0)))
 
     def take(self, array: np.ndarray, places: np.ndarray, before: int = 0) -> np.ndarray:
         """From [series, time] to [B, before + horizon, D]."""
@@ -86,8 +97,13 @@ class Cutter:
             parts.append(self.filled[:, times[:, None] + np.arange(-model.history, model.horizon)].swapaxes(0, 1))
         return Windows(*map(torch.from_numpy, parts))
 
-    def dataset(self, places: np.ndarray, scored: np.ndarray) -> Dataset:
-        """No two conditions are alike, so all count as one prompt."""
-        batches = np.array_split(places, -(-len(places) // ENCODED_AT_ONCE))
-        samples, conditions = zip(*(self.model.encode(self.cut(batch, scored)) for batch in batches), strict=True)
+    def dataset(self, places: np.ndarray, scored: np.ndarray, hidden: torch.Tensor | None = None) -> Dataset:
+        """Without the channels `hidden` [places, C]. No two conditions are alike, so all count as one prompt."""
+
+        def encode(rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+            windows = self.cut(places[rows], scored)
+            return self.model.encode(windows if hidden is None else windows.without(hidden[rows]))
+
+        batches = np.array_split(np.arange(len(places)), -(-len(places) // ENCODED_AT_ONCE))
+        samples, conditions = zip(*map(encode, batches), strict=True)
         return Dataset(torch.cat(samples), torch.cat(conditions), torch.zeros(len(places), dtype=torch.long))

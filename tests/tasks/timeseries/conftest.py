@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 import invdiff
+from invdiff.settings.series import SeriesSettings
+from invdiff.tasks.timeseries.task import SeriesTask
 
 NOISE = 2.0
 TEST_FROM = "2021-05-01"
@@ -11,6 +13,13 @@ SMALL = {"task": "timeseries", "horizon": 6, "test_from": TEST_FROM}
 
 def daily_wave(times):
     return 100 + 20 * np.sin(2 * np.pi * times.hour / 24) - 15 * (times.dayofweek >= 5)
+
+
+def start(data, **options):
+    """A fit up to its goal."""
+    return SeriesTask.read(
+        SeriesSettings.parse(SMALL | {"backbone": "horizon", "data": data} | options), data, None
+    ).prepared()
 
 
 @pytest.fixture(scope="session")
@@ -26,5 +35,5 @@ def run(request, waves, tmp_path_factory):
     folder = tmp_path_factory.mktemp("waves")
     waves.to_csv(folder / "waves.csv")
     # This recipe always keeps its guide, so that there is one to test.
-    options = {"backbone": request.param, "recipe": "released", "holdout_domain": 5}
+    options = {"backbone": request.param, "recipe": "released", "holdout_domain": 5, "base_steps": 100, "steps": 10}
     return invdiff.fit(**SMALL, **options, data=folder / "waves.csv", out=folder / "run")

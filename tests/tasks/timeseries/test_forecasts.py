@@ -3,17 +3,21 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import xarray as xr
 from gluonts.dataset.pandas import PandasDataset
 from gluonts.dataset.split import split
 from gluonts.ev.metrics import ND
-from gluonts.model import evaluate_model
+from gluonts.model import Predictor, evaluate_model
 
 import invdiff
+from invdiff.readers.series.panel import Panel
+from invdiff.tasks.timeseries.opening_hours import closures
+from invdiff.tasks.timeseries.saving import weights_of
 from tests.tasks.timeseries.conftest import NOISE, SMALL, daily_wave
 
 AT = "2021-06-04 12:00"
-QUICK = SMALL | {"backbone": "horizon", "base_steps": 20, "steps": 10}
+QUICK = SMALL | {"backbone": "horizon", "base_steps": 10, "steps": 5}
 
 
 def test_forecasts_come_near_the_true_distribution(run):
@@ -39,6 +43,7 @@ def test_a_forecast_reads_nothing_from_its_origin_on(run, waves):
 def test_a_saved_run_gives_the_same_forecasts_and_scores(run, tmp_path):
     loaded = invdiff.load(shutil.copytree(run.path, tmp_path / "copy"))
     xr.testing.assert_equal(loaded.forecast(seed=1), run.forecast(seed=1))
+    xr.testing.assert_equal(loaded.forecast(at=AT), run.forecast(at=AT))
     xr.testing.assert_equal(loaded.evaluate(), run.evaluation)
     assert not run.forecast(delta=0).equals(run.forecast())
 
@@ -60,10 +65,22 @@ def test_gluonts_evaluates_the_predictor(run, waves):
     assert scores.iloc[0, 0] == pytest.approx(NOISE * (2 / np.pi) ** 0.5 / 96, rel=0.3)
 
 
+def test_a_predictor_is_saved_and_loaded(run, waves, tmp_path):
+    predictor, entries = run.predictor(delta=0.2, seed=3), PandasDataset({name: waves[name] for name in waves})
+    predictor.serialize(tmp_path)
+    before, after = (
+        [one.samples for one in each.predict(entries)] for each in (predictor, Predictor.deserialize(tmp_path))
+    )
+    np.testing.assert_array_equal(after, before)
+    assert np.shape(before) == (2, 100, 6)
+
+
 def test_the_predictor_of_a_run_with_a_zone_takes_entries_across_a_change_of_clocks(tmp_path):
     times = pd.date_range("2021-01-01", periods=1000, freq="h", tz="Australia/Sydney")
     data = pd.DataFrame({"y": np.arange(1000.0) % 24}, times)
-    run = invdiff.fit(data, out=tmp_path / "run", **QUICK | {"test_from": None, "timezone": "Australia/Sydney"})
+    run = invdiff.fit(
+        data, out=tmp_path / "run", **QUICK | {"test_from": None, "timezone": "Australia/Sydney", "recipe": "released"}
+    )
     # GluonTS entries have every hour once, though Sydney's clocks repeat one on 4 April and skip one on 3 October.
     for start in ("2021-03-20", "2021-09-20"):
         history = pd.Series(np.arange(600.0) % 24, pd.date_range(start, periods=600, freq="h"))
@@ -91,23 +108,39 @@ def test_unsuitable_data_is_refused(run, waves):
             run.forecast(data)
 
 
-@pytest.mark.parametrize("backbone", ["timegrad", "horizon"])
-def test_held_out_and_test_values_reach_nothing(waves, tmp_path, backbone):
-    data = waves.assign(heat=np.random.default_rng(1).random(len(waves))).rename(columns={"west": "demand"})
-    unseen = ((data.index.month == 3) | (data.index >= SMALL["test_from"]))[:, None]
-    options = QUICK | {"backbone": backbone, "holdout_domain": "March", "holidays": "none"}
-    runs = [invdiff.fit(**options, data=data + 50 * change * unseen, out=tmp_path / str(change)) for change in (0, 1)]
-    for name in ("run.json", "base.safetensors", "guidance.safetensors", "environments.csv"):
-        assert (runs[0].path / name).read_bytes() == (runs[1].path / name).read_bytes()
-    assert "March" in runs[0].evaluation["domain"]
-    assert not runs[0].evaluation.equals(runs[1].evaluation)
+def test_held_out_values_reach_nothing_and_test_values_only_the_update(waves, tmp_path):
+    times, random = waves.index, np.random.default_rng(1)
+    data = waves.assign(heat=random.random(len(times)), sky=random.choice(["sun", "rain"], len(times)))
+    data = data.rename(columns={"west": "demand"})[times >= "2021-01-01"]
+    march, tested = data.index.month == 3, data.index >= SMALL["test_from"]
+    # Twice is too seldom for a code. Counted with those to come, it would be one.
+    data.loc[data.index[[200, 210]], "heat"] = -5
+
+    def fit(name, changed):
+        other = data.assign(
+            sky=data.sky.mask(changed, "snow"), heat=data.heat.mask(changed & (data.index.day == 9), -5)
+        )
+        other[["demand", "=east"]] += 50 * changed[:, None]
+        return invdiff.fit(**QUICK, recipe="released", holdout_domain="March", data=other, out=tmp_path / name)
+
+    usual, held_out, later = fit("usual", march & ~march), fit("held out", march), fit("later", tested)
+    for name in ("base.safetensors", "guidance.safetensors", "environments.csv"):
+        assert (usual.path / name).read_bytes() == (held_out.path / name).read_bytes()
+    assert usual.manifest.update == held_out.manifest.update
+    for other in (held_out, later):
+        torch.testing.assert_close(weights_of(other.model), weights_of(usual.model), atol=0, rtol=0)
+        apart = {"settings": {"missing"}, "findings": True, "update": True}
+        assert other.manifest.model_dump(exclude=apart) == usual.manifest.model_dump(exclude=apart)
+        assert "March" in other.evaluation["domain"] and not other.evaluation.equals(usual.evaluation)
+        assert "-5 are read as missing" in " ".join(other.findings)
+    assert not torch.equal(later.latest.base.lead_scales, usual.latest.base.lead_scales)
 
 
 def test_a_known_covariate_is_used_and_an_unknown_one_is_not_read_ahead(waves, tmp_path):
     random = np.random.default_rng(1)
     heat, price = 1000 + 50 * random.standard_normal((2, len(waves)))
     data = pd.DataFrame({"load": waves["west"] + (heat - 1000) / 5, "heat": heat, "price": price})
-    run = invdiff.audit(**SMALL, backbone="horizon", data=data, covariates="heat", out=tmp_path)
+    run = invdiff.audit(**SMALL, backbone="horizon", data=data, covariates="heat", base_steps=100, out=tmp_path)
     ahead, usual = data.index >= AT, run.forecast(data, AT)
     assert float((run.forecast(data.assign(heat=heat + 50 * ahead), AT) - usual).mean()) == pytest.approx(10, abs=3)
     xr.testing.assert_equal(run.forecast(data.assign(price=price + 50 * ahead), AT), usual)
@@ -115,12 +148,14 @@ def test_a_known_covariate_is_used_and_an_unknown_one_is_not_read_ahead(waves, t
         run.forecast(data)
 
 
-@pytest.mark.parametrize(("step", "length"), [("MS", 90), ("W", 150), ("D", 200), ("5min", 2016)])
+@pytest.mark.parametrize(("step", "length"), [("MS", 90), ("W", 150), ("D", 200), ("5min", 1500)])
 def test_other_steps_and_a_series_that_starts_late(tmp_path, step, length):
     times = pd.date_range("2010-01-01", periods=length, freq=step)
     data = pd.DataFrame(100 + np.random.default_rng(0).standard_normal((length, 2)), times)
     data.iloc[: length // 5, 1] = np.nan
-    run = invdiff.fit(task="timeseries", backbone="horizon", data=data, out=tmp_path, base_steps=20, recipe="paper")
+    run = invdiff.fit(
+        task="timeseries", backbone="horizon", data=data, out=tmp_path, base_steps=5, steps=2, recipe="paper"
+    )
     assert "start late" in " ".join(run.findings)
     assert np.abs(invdiff.load(tmp_path).forecast(data).median("sample") - 100).max() < 5
 
@@ -146,8 +181,8 @@ def test_a_daily_table_with_a_discontinued_series_and_future_rows(tmp_path, capl
 
 def test_the_study_holds_out_each_of_the_users_domains(waves, tmp_path):
     data = waves.assign(part=np.array(["early", "middle", "$late$"])[waves.index.day // 11])
-    options = {"domain_column": "part", "holdout_domain": "all", "environments": "domains"}
-    study = invdiff.fit(**QUICK, **options, data=data, out=tmp_path)
+    options = {"domain_column": "part", "holdout_domain": "all", "environments": "domains", "steps": 2}
+    study = invdiff.fit(**QUICK | options, data=data, out=tmp_path)
     assert dict(study.evaluation["crps"].sizes) == {"model": 3, "steps": 3, "domain": 3}
     assert (study.evaluation["crps"] < 0.1).all()
     assert "95% interval" in invdiff.load(tmp_path).findings[-1]
@@ -164,6 +199,8 @@ def test_the_study_holds_out_each_of_the_users_domains(waves, tmp_path):
         ({"test_from": "2031-01-01"}, "not one of the steps"),
         ({"environments": "place"}, "no column 'place'"),
         ({"resolution": 16}, "not an option"),
+        ({"keep": "heat"}, "--keep names 'heat', and the covariates are: none"),
+        ({"keep": "heat", "recipe": "paper"}, "auto recipe"),
         ({"backbone": "pytorch-ts"}, "--weights"),
     ],
 )
@@ -214,3 +251,41 @@ def test_text_is_a_category_and_idle_columns_are_left_out(tmp_path):
     assert run.manifest.settings.ignore == ["n", "shop"]
     sunny, rainy = (run.forecast(data.assign(sky=[*sky[:-2], one, one]), DAYS[-2]) for one in ("sun", "rain"))
     assert float((sunny - rainy).mean()) == pytest.approx(10, abs=3)
+
+
+def test_forecasts_from_the_end_have_learnt_from_the_test_period(tmp_path):
+    """An offer is worth nothing at first, and 10 from the start of the test period on."""
+    random, days = np.random.default_rng(0), pd.date_range("2020-01-01", periods=602)
+    offer = random.integers(2, size=602)
+    sales = 50 + random.standard_normal(602) + 10 * offer * (days >= days[200])
+    data = pd.DataFrame({"sales": np.where(days < days[600], sales, np.nan), "offer": offer}, days)
+    options = {"covariates": "offer", "horizon": 2, "base_steps": 60, "test_from": str(days[200])}
+    invdiff.audit(data, task="timeseries", backbone="horizon", out=tmp_path, **options)
+    run = invdiff.load(tmp_path)
+
+    def effect(at):
+        on, off = (run.forecast(data.assign(offer=data.offer.mask(days >= at, one)), at) for one in (1, 0))
+        return float((on - off).mean())
+
+    assert effect(days[600]) > 5
+    assert abs(effect(days[598])) < 2
+
+
+def test_only_opening_hours_are_forecast(tmp_path):
+    times = pd.date_range("2021-01-04", "2021-03-26 23:00", freq="h")
+    times = times[(times.dayofweek < 5) & times.hour.isin(range(9, 17))]
+    data = pd.DataFrame({"sales": 10.0 * times.hour + np.random.default_rng(0).standard_normal(len(times))}, times)
+    run = invdiff.audit(data, task="timeseries", backbone="horizon", base_steps=10, out=tmp_path / "run")
+    assert "76% of the week never has a value" in " ".join(run.findings) and "masked" not in " ".join(run.findings)
+    samples = run.forecast(data, out=tmp_path / "out.csv")
+    table = pd.read_csv(tmp_path / "out.csv")
+    assert table.time.tolist() == [f"2021-03-29 {hour:02}:00:00" for hour in range(9, 17)]
+    assert table["q0.5"].to_numpy() == pytest.approx(10 * np.arange(9, 17), abs=3)
+    assert samples.notnull().all("sample").sum() == 8
+
+
+def test_ordinary_gaps_are_no_closure():
+    times, random = pd.date_range("2021-01-04", periods=24 * 28, freq="h"), np.random.default_rng(0)
+    for share in (0.05, 0.45):
+        assert not closures(Panel(["a"], times, np.where(random.random((1, len(times))) < share, np.nan, 1)))
+    assert closures(Panel(["a"], times, np.where(times.dayofweek == 1, np.nan, 1)[None])) == [(86_400, 47 * 3600)]

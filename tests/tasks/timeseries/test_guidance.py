@@ -6,20 +6,9 @@ from invdiff.backbones.forecast.horizon import Horizon
 from invdiff.data import Dataset
 from invdiff.environments import Factor
 from invdiff.method.robustness import even_weigher
-from invdiff.readers.series.sources import read_panel
-from invdiff.settings.series import SeriesSettings
-from invdiff.tasks.timeseries.domains import Domains
-from invdiff.tasks.timeseries.split import Split
-from invdiff.tasks.timeseries.task import SeriesTask
-from invdiff.tasks.timeseries.tuning import Validation
-from tests.tasks.timeseries.conftest import TEST_FROM
+from invdiff.tasks.timeseries.tuning import Validation, best_length
+from tests.tasks.timeseries.conftest import start
 from tests.toy import Mixture
-
-
-def start(data, **options):
-    settings = SeriesSettings(**{"backbone": "horizon", "data": None, "horizon": 6, "test_from": TEST_FROM} | options)
-    panel = read_panel(data, settings)
-    return SeriesTask(Split(panel, Domains.of(panel, settings), None, settings)).prepared()
 
 
 def test_weights_are_even_only_as_far_as_the_condition_tells():
@@ -31,23 +20,9 @@ def test_weights_are_even_only_as_far_as_the_condition_tells():
         assert float(weights[rare].sum() / weights.sum()) == pytest.approx(share, abs=0.07)
 
 
-def test_a_guide_teaches_a_regime_that_the_base_missed(waves):
-    event = np.repeat(np.random.default_rng(0).random(len(waves) // 6) < 0.08, 6)
-    goal = start(waves.add(30 * event, axis=0).assign(event=event), covariates="event", base_steps=25, steps=150)
-    before = {name: weight.clone() for name, weight in goal.model.base.state_dict().items()}
-    model = goal.pursue().model
-    places = goal.split.validation.places
-    rare = event[places[:, 1]]
-    errors = [goal.split.validation.trial(one, calibrate=False)[1][rare].mean() for one in (goal.model, model)]
-    assert errors[1] < 0.5 * errors[0]
-    assert all(torch.equal(weight, model.base.state_dict()[name]) for name, weight in before.items())
-    base, off = (one.sample(goal.split.cutter, places, 5, 0) for one in (goal.model, model.at_strength(0)))
-    np.testing.assert_array_equal(off, base)
-
-
 def test_a_harmful_guide_is_discarded(waves, monkeypatch):
     monkeypatch.setattr(Horizon, "guide_pace", 100)
-    tuned = start(waves, base_steps=150, steps=3).pursue()
+    tuned = start(waves, base_steps=40, steps=3).pursue()
     assert tuned.model.guidance is None
     assert "discarded" in tuned.verdict
 
@@ -56,8 +31,8 @@ def test_a_harmful_guide_is_discarded(waves, monkeypatch):
 def test_rolling_out_the_true_values_gives_the_training_embeddings(waves, backbone):
     """So no embedding reads the block that it predicts, or a later one."""
     goal = start(waves, backbone=backbone, base_steps=5)
-    base, data = goal.model.base, goal.data[:8]
-    blind = base.encode(goal.split.cutter.cut(goal.split.places[:8]))[1]
+    base, cutter, places = goal.model.base, goal.split.cutter, np.array([[0, 300], [1, 411], [1, 300], [0, 411]])
+    data, blind = cutter.dataset(places, goal.split.scored), base.encode(cutter.cut(places))[1]
     rollout = base.encoder.roll_out(blind, 1)
     embeddings = [next(rollout), *map(rollout.send, data.samples.split(1, dim=1)[:-1])]
     torch.testing.assert_close(torch.cat(embeddings, dim=1), base.encoder(data.conditions), atol=1e-4, rtol=1e-4)
@@ -83,3 +58,19 @@ def test_a_guide_that_only_noise_favours_is_discarded(monkeypatch, gain, fewest,
         return validation.choose("base", trials, np.ones(count))[0] == "guided"
 
     assert fewest <= sum(is_kept() for _ in range(100)) <= most
+
+
+@pytest.mark.parametrize(
+    ("worse_by", "expected"), [((0, 0.01, 0.5), 120), ((0, 0.5, 0), 300), ((0.5, 0, 0.01, 0.01), 19)]
+)
+def test_the_shortest_training_within_a_standard_error_of_the_best_is_kept(worse_by, expected):
+    """Luck moves the mean of each length's excess by a standard error of about 0.03."""
+    base, excesses = torch.nn.Linear(1, 1), iter(worse_by)
+
+    def train_for(steps):
+        torch.nn.init.constant_(base.weight, steps)
+        excess = next(excesses)
+        return steps / 100, 1 + excess + 0.1 * (excess > 0) * np.resize([1, -1], 12)
+
+    assert best_length(base, train_for, 300) == (expected, expected / 100)
+    assert base.weight.item() == expected

@@ -1,0 +1,7 @@
+from invdiff_steps import StepFlow
+
+from invdiff.testing import ForecasterContract
+
+
+class TestStepFlow(ForecasterContract):
+    backbone = StepFlow
