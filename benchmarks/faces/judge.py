@@ -26,14 +26,16 @@ def labels_of(table):
 class Judge(nn.Module):
     def __init__(self, resnet=RESNET):
         super().__init__()
-        self.trunk = ResNetModel.from_pretrained(resnet, depths=[2, 2, 2], hidden_sizes=[64, 128, 256], out_features=["stage3"], out_indices=[3]).float()
+        self.trunk = ResNetModel.from_pretrained(
+            resnet, depths=[2, 2, 2], hidden_sizes=[64, 128, 256], out_features=["stage3"], out_indices=[3]
+        ).float()
         self.heads = nn.Linear(256, sum(HEADS.values()))
         self.to(best_device()).eval()
 
     def describe(self, images):
         """The collar is cut off, or it would give the occupation away."""
         with mixed_precision(images.device):
-            return self.trunk(standardised(images[:, :, :-COLLAR], 160)).pooler_output.flatten(1).float()
+            return self.trunk(standardised(images[:, :, :-COLLAR], 96)).pooler_output.flatten(1).float()
 
     def look(self, images):
         """Features [N, D], and labels [N, heads]."""
@@ -41,7 +43,7 @@ class Judge(nn.Module):
         logits = in_batches(self.heads, best_device(), features).split(list(HEADS.values()), 1)
         return features, torch.stack([one.argmax(1) for one in logits], 1)
 
-    def learn(self, images, table, steps=1500, batch=128):
+    def learn(self, images, table, steps=400, batch=32):
         images, labels = images.to(best_device()), labels_of(table).to(best_device())
         sizes = table.groupby(["gender", "age"], dropna=False).file.transform("size")
 

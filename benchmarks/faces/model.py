@@ -10,27 +10,30 @@ from invdiff.engine.hardware import best_device, mixed_precision, seeded
 from invdiff.engine.trainer import Schedule, train
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-TOKENS = 20
-PAIRS = 200_000
+TOKENS = 16
+PAIRS = 30_000
 
 
 def untrained(text_encoder):
     text = AutoModel.from_pretrained(text_encoder, dtype=torch.float32).eval()
     text.config.use_attention_mask = True
     vae = AutoencoderKL(
-        down_block_types=["DownEncoderBlock2D"] * 3,
-        up_block_types=["UpDecoderBlock2D"] * 3,
-        block_out_channels=(24, 48, 64),
-        norm_num_groups=8,
+        down_block_types=["DownEncoderBlock2D"] * 4,
+        up_block_types=["UpDecoderBlock2D"] * 4,
+        block_out_channels=(8, 16, 32, 48),
+        latent_channels=8,
+        norm_num_groups=2,
         mid_block_add_attention=False,
         sample_size=SIDE,
     )
     unet = UNet2DConditionModel(
-        sample_size=SIDE // 4,
-        block_out_channels=(64, 96, 128),
+        sample_size=SIDE // 8,
+        in_channels=8,
+        out_channels=8,
+        block_out_channels=(48, 96),
         layers_per_block=1,
-        down_block_types=("DownBlock2D", "CrossAttnDownBlock2D", "DownBlock2D"),
-        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D", "UpBlock2D"),
+        down_block_types=("DownBlock2D", "DownBlock2D"),
+        up_block_types=("CrossAttnUpBlock2D", "UpBlock2D"),
         cross_attention_dim=text.config.hidden_size,
         attention_head_dim=2,
         norm_num_groups=16,
@@ -57,7 +60,7 @@ def train_vae(vae, images, schedule):
     train(vae, loss_of, torch.ones(len(images)), schedule, "Training the VAE")
 
 
-def train_pipeline(images, table, text_encoder=TEXT_ENCODER, vae_steps=2000, unet_steps=5000, batch=512, pairs=PAIRS):
+def train_pipeline(images, table, text_encoder=TEXT_ENCODER, vae_steps=1200, unet_steps=2500, batch=32, pairs=PAIRS):
     device = best_device()
     images, pairs = images.to(device), captioned(table, pairs, seed=0)
     numbers, captions = pairs.caption.factorize()
@@ -65,7 +68,7 @@ def train_pipeline(images, table, text_encoder=TEXT_ENCODER, vae_steps=2000, une
     with seeded(0):
         pipeline = untrained(text_encoder).to(device)
         vae = pipeline.vae
-        train_vae(vae, images, Schedule(vae_steps, 3e-3, batch // 4))
+        train_vae(vae, images, Schedule(vae_steps, 5e-3, batch // 4))
         with torch.no_grad():
             texts = pipeline.encode_prompt([*captions, ""], device, 1, False)[0]
             parts = torch.arange(len(pairs)).split(batch)
@@ -85,5 +88,5 @@ def train_pipeline(images, table, text_encoder=TEXT_ENCODER, vae_steps=2000, une
             # Plain ε loss learns the prompt too slowly for a model trained in minutes.
             return (errors.mean((1, 2, 3)) / kept[timesteps].clamp(min=0.03)).mean()
 
-        train(pipeline.unet, loss_of, torch.ones(len(pairs)), Schedule(unet_steps, 3e-3, batch), "Training the UNet")
+        train(pipeline.unet, loss_of, torch.ones(len(pairs)), Schedule(unet_steps, 4e-3, batch), "Training the UNet")
     return pipeline
