@@ -5,11 +5,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from benchmarks.planted import CLASSES
+from invdiff.data.near_copies import near_copy_rate
 from invdiff.data.shares import bias_scores
 from invdiff.engine.batches import in_batches
 from invdiff.engine.hardware import mixed_precision
 from invdiff.engine.trainer import Schedule, train
-from invdiff.evaluation.metrics import frechet_distance, near_copy_rate
+from invdiff.evaluation.metrics import frechet_distance
 
 CPU = torch.device("cpu")
 

@@ -1,6 +1,7 @@
 """What each command does: parse, call the library, print."""
 
 from collections.abc import Callable, Collection
+from dataclasses import asdict
 from inspect import Parameter, signature
 from json import dumps
 from pathlib import Path
@@ -99,6 +100,24 @@ def sample(options: dict[str, Any], run: RunFolder, backbone: Moved = None, json
     loaded = invdiff.load(run, backbone)
     count, noun = len(loaded.sample(**options)), "rows" if loaded.manifest.task == "table" else "images"
     show_written(f"{count} {noun}", options["out"], json, samples=count)
+
+
+@command()
+def explain(
+    options: dict[str, Any],
+    run: RunFolder,
+    prompts: Annotated[list[str], Argument(metavar="PROMPT...")],
+    json: Json = False,
+) -> None:
+    loaded = invdiff.load(run)
+    rulings = {prompt: loaded.explain(prompt) for prompt in prompts}
+    if json:
+        typer.echo(dumps(rulings, indent=2, default=asdict))
+        return
+    for prompt, by_attribute in rulings.items():
+        for attribute, ruling in by_attribute.items():
+            action = "balanced" if ruling.action == "balance" else "left alone"
+            typer.echo(f"{prompt!r}: {attribute} is {action}, since {ruling.reason}.")
 
 
 @command(ForecastRequest, out=REQUIRED)

@@ -1,6 +1,5 @@
 """The `invdiff` command. The library is imported once a command is named, so that --help answers at once."""
 
-import atexit
 import gc
 import io
 import logging
@@ -25,6 +24,7 @@ COMMANDS = {
     ),
     "demo": ("Train a model on biased digits, and debias it.", "demo --out runs/demo"),
     "sample": ("Generate images or rows from a run.", "sample runs/mine --num 16 --out samples"),
+    "explain": ("Say what a pretrained model's guide does with a prompt.", 'explain runs/mine "a male nurse"'),
     "forecast": ("Forecast series from a run.", "forecast runs/mine --data history.csv --out tomorrow.csv"),
     "evaluate": ("Measure a run with and without its guide.", "evaluate runs/mine --attribute place"),
     "augment": ("Write labelled images that fill the rare environments.", "augment runs/mine --num 2000 --out more"),
@@ -81,7 +81,6 @@ def start(
 def main() -> None:
     # The libraries make a million lasting objects, which Python would search for garbage again and again.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A caption that the terminal cannot show must not end a finished run in a traceback.
         sys.stdout.reconfigure(errors="replace")

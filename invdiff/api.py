@@ -10,7 +10,7 @@ from invdiff.engine.processes import on_first
 from invdiff.errors import InvdiffError
 from invdiff.readers.prompt_lists import read_prompts
 from invdiff.runs.claims import claim
-from invdiff.runs.folder import files_of, read_manifest
+from invdiff.runs.folder import GUIDE_FILES, files_of, read_manifest
 from invdiff.runs.overlaps import check_apart
 from invdiff.runs.places import paths_in
 from invdiff.settings.backbones import BACKBONES, checked_name, installed, is_pretrained
@@ -71,7 +71,7 @@ def train_classifier(**options: Any) -> "AttributeClassifier":
 
 
 def load(run: StrPath, backbone: StrPath | Callable[..., Any] | None = None) -> "Run[Any]":
-    """`backbone` is a plug-in's class or model, or where a pretrained model is now."""
+    """`backbone` is a plug-in's class or model, a pipeline, or where a pretrained model is now."""
     folder = Path(run).expanduser()
     task = read_manifest(folder).get("task")
     chosen = located(backbone, *BACKBONES["image"], *installed())
@@ -130,7 +130,7 @@ def _start(name: str, settings: DataSettings, data: Any = None, backbone: Any = 
     if isinstance(settings, StudySettings) and name == "audit":
         raise InvdiffError("--holdout-domain all compares guides, so it goes with fit and not with audit.")
     command = (name, settings.task, settings.model_dump(exclude_unset=True))
-    files = files_of(settings.kind, settings.model_dump())
+    files = files_of(settings.kind, settings.model_dump()) | set(GUIDE_FILES if settings.kind == "pretrained" else ())
     folder = on_first(lambda: claim(settings.out, name, settings.overwrite, command, settings.task, files))
     check_apart(folder, paths_in(settings.model_dump()))
     from invdiff.runs.workspace import working
@@ -156,7 +156,7 @@ def _run(settings: DataSettings, data: Any, backbone: Any, workspace: "Workspace
             from invdiff.tasks.image.pretrained.task import PretrainedTask
 
             with explaining_memory():
-                return through_pipeline(partial(PretrainedTask, settings))
+                return through_pipeline(partial(PretrainedTask, settings, backbone))
         case ImageSettings():
             from invdiff.tasks.image.task import ImageTask
 

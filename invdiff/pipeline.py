@@ -79,11 +79,14 @@ def fit(read: Callable[[], Task[Any, Saved]], workspace: Workspace, overwrite: b
         goal = task.goal(data, environments, journal)
         result = goal.without_guide()
         if guided and not goal.objection:
-            log.info("Training the guide.")
             with seeded(task.settings.seed):
-                draws = goal.make_exceptions()
-                guidance = goal.train_guide(draws)
-                result = goal.calibrate_and_check(guidance, draws)
+                if (cheapest := goal.untrained_guide()) is not None:
+                    result = cheapest
+                else:
+                    draws = goal.make_exceptions()
+                    log.info("Training the guide.")
+                    guidance = goal.train_guide(draws)
+                    result = goal.calibrate_and_check(guidance, draws)
         run = task.save(environments, result, job)
 
     # The model is safely stored by now, so a failure from here on loses no training.

@@ -1,6 +1,7 @@
 """A second device made of the processor, which refuses what an accelerator would: mixing its tensors with others."""
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -80,6 +81,7 @@ def second_device():
         patch.setattr(
             torch.accelerator, "current_accelerator", lambda check_available=False: SECOND if check_available else None
         )
+        patch.setattr(torch.accelerator, "current_stream", lambda: SimpleNamespace(is_capturing=lambda: False))
         # A backward pass recomputes outside this mode, where every tensor is on the processor.
         patch.setitem(checkpoint._allowed_determinism_checks_to_fns, "default", lambda tensor: None)
         yield SECOND

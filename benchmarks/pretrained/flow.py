@@ -18,7 +18,7 @@ from invdiff.backbones.pretrained.texts import ONE_ROW_EACH
 from invdiff.data.pixels import to_pictures
 from invdiff.engine.hardware import seeded
 from invdiff.runs.image_folder import write_image_folder
-from invdiff.tasks.image.pretrained.export import write_loras
+from invdiff.tasks.image.pretrained.portable import write_loras
 
 PROMPTS = ["a bar", "a post", "a cross", "a ring"]
 WALLS = torch.tensor([[0.4, -0.7, -0.7], [-0.7, -0.7, 0.4]])

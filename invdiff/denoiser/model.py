@@ -22,7 +22,11 @@ class Budget:
     batch_size: int = 64
     sampling_batch: int = INFERENCE_BATCH
     trial_samples: int = 1000
-    """Generated for each look that calibration takes. Evaluation takes twice as many."""
+    """Generated for each look that calibration takes."""
+    evaluation_looks: int = 2
+    least_for_a_prompt: int = 20
+    shown_samples: int = 120
+    """In each panel of the report's picture."""
     most_trial_prompts: int = 200
     band_rows: int = 512
     """Held-out draws in each band of noise."""

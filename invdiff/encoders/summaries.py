@@ -103,7 +103,7 @@ def build_features(channels: int, side: int, width: int) -> nn.Module:
     grid = -(-side // (4 * stride))
     layers = stage(channels, 16, stride) + stage(16, 32, 2) + stage(32, 64, 2)
     trunk = nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * grid**2, width), nn.ReLU())
-    return trunk.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return trunk.to(memory_format=torch.channels_last)
 
 
 def fit_recolouring(images: Tensor, environments: Tensor) -> Translator:

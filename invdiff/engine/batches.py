@@ -21,6 +21,7 @@ from invdiff.engine.progress import track
 from invdiff.errors import InvdiffError
 
 INFERENCE_BATCH = 256
+VALUES_AT_ONCE = 2**22
 
 
 def shared_out(compute: Callable[[Item], Result], items: Sequence[Item], bar: str | None = None) -> Iterator[Result]:
@@ -94,3 +95,7 @@ def average_gradients(model: nn.Module) -> None:
         torch.distributed.all_reduce(total)
         for gradient, part in zip(gradients, total.split([one.numel() for one in gradients]), strict=True):
             gradient.copy_(part.view(gradient.shape) / process_count())
+
+
+def rows_at_once(rows: Tensor) -> int:
+    return max(INFERENCE_BATCH, VALUES_AT_ONCE // max(rows[0].numel(), INFERENCE_BATCH))

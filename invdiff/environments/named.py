@@ -1,6 +1,6 @@
 """Attributes that have a name: read from words or from labels, and sharpened by the mixture."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 from invdiff.data import cross_table
 from invdiff.data.environments import Candidate, Doubt, Factor, Finding, Status
 from invdiff.data.shares import share_interval
-from invdiff.environments.mixture import SMALLEST_GROUP, Mixture, principal_components, settle, totals
+from invdiff.environments.mixture import SMALLEST_GROUP, Axes, Mixture, settle, totals
 from invdiff.environments.ties import ERROR_RATE, MUST_SHOW, WORTH_REPORTING, Tie, alike_values
 from invdiff.environments.unnamed import SEPARATE, separations
 
@@ -99,11 +99,28 @@ def environments_of(attribute: Attribute, table: Tensor, merge: bool) -> list[li
     return [kept[numbers == number].tolist() for number in numbers.unique()]
 
 
-def redrawn(scores: Tensor, counted: Tensor) -> Tensor:
+def moved_line(scores: Tensor, counted: Tensor) -> Callable[[Tensor], Tensor]:
     """Words rank samples well, but can draw the line in the wrong place. A mixture of their scores [N, K] moves it."""
-    places, start = principal_components(scores - scores.mean(1, keepdim=True)), scores[counted].softmax(1)
-    mixture, _ = settle(places[counted], torch.zeros(len(start)).long(), start, 1, 20, torch.zeros_like(start))
-    return (mixture.scores(places) + mixture.shares.log()).log_softmax(1)
+    axes, start = Axes.of(scores - scores.mean(1, keepdim=True)), scores[counted].softmax(1)
+
+    def places(some: Tensor) -> Tensor:
+        return axes(some - some.mean(1, keepdim=True))
+
+    mixture, _ = settle(places(scores)[counted], torch.zeros(len(start)).long(), start, 1, 20, torch.zeros_like(start))
+    return lambda some: (mixture.scores(places(some)) + mixture.shares.log()).log_softmax(1)
+
+
+def redrawn(scores: Tensor, counted: Tensor) -> Tensor:
+    return moved_line(scores, counted)(scores)
+
+
+def line_between(scores: Tensor) -> Callable[[Tensor], Tensor]:
+    """For further samples: the moved line where `scores` show every value apart, and else the words' own."""
+    if scores.argmax(1).bincount(minlength=scores.shape[1]).min() >= SMALLEST_GROUP:
+        moved = moved_line(scores, torch.ones(len(scores), dtype=torch.bool))
+        if separations(moved(scores)).min() >= SEPARATE:
+            return moved
+    return lambda some: some
 
 
 def sharpened(hints: Tensor, features: Tensor, prompts: Tensor, requested: bool) -> Tensor:

@@ -101,7 +101,9 @@ def bias_margin(counts: Tensor, wanted: Sequence[float] | None = None) -> float:
 def frechet_margin(generated: Tensor, real: Tensor) -> float:
     """By a bootstrap of the generated features [N, D]."""
     resamples = np.random.default_rng(0).integers(len(generated), size=(FRECHET_RESAMPLES, len(generated)))
-    return NORMAL_QUANTILE * float(np.std([frechet_distance(generated[rows], real) for rows in resamples], ddof=1))
+    return NORMAL_QUANTILE * float(
+        np.std([frechet_distance(generated[rows], real) for rows in torch.tensor(resamples)], ddof=1)
+    )
 
 
 def mix_metric(

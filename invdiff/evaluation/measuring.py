@@ -7,11 +7,12 @@ from torch import Tensor
 
 from invdiff.data import Dataset, hold_out
 from invdiff.data.environments import Factor, labels_of
+from invdiff.data.near_copies import near_copy_rate
 from invdiff.data.shares import even_weights, share_interval
 from invdiff.engine.hardware import seeded
 from invdiff.evaluation.figures import Evaluation, frechet_metric, mix_metric, share_metric
-from invdiff.evaluation.metrics import near_copy_rate
 from invdiff.method.classifier import JUDGE_SCHEDULE, Classifier, train_judge
+from invdiff.method.made import Made
 from invdiff.method.rebalancing import rebalance
 from invdiff.method.sampling import Sampler
 
@@ -31,7 +32,8 @@ def draw(sampler: Sampler, prompts: Tensor, seed: int) -> Dataset:
 def before_and_after(sampler: Sampler, seed: int, per_prompt: int | None = None) -> list[Dataset]:
     """Samples without and with the guide, from the same noise. `seed` is the one that the run was fitted with."""
     kept = sampler.guidance.config.kept if sampler.guidance else ()
-    prompts = sampler.trial_prompts(2 * sampler.base.budget.trial_samples, kept, per_prompt)
+    budget = sampler.base.budget
+    prompts = sampler.trial_prompts(budget.evaluation_looks * budget.trial_samples, kept, per_prompt)
     before = draw(sampler.unguided(), prompts, seed)
     return [before, draw(sampler, prompts, seed) if sampler.guidance else before]
 
@@ -43,8 +45,9 @@ def evaluate(
     found: Sequence[Factor],
     attributes: Sequence[Factor],
     seed: int,
+    made: Made | None = None,
 ) -> Evaluation:
-    """`drawn` is from `before_and_after`. `attributes` are true labels, if there are any."""
+    """`drawn` is from `before_and_after`. `attributes` are true labels, and `made` exceptions to `found`, if any."""
     prompts, metrics = [one.prompts for one in drawn], {}
     wanted = sampler.guidance.config.wanted if sampler.guidance else None
 
@@ -54,12 +57,18 @@ def evaluate(
     def labelled(factors: Sequence[Factor]) -> Tensor:
         return torch.stack([torch.ones_like(held), *(factor.known for factor in factors)]).all(0)
 
-    def judged(factors: Sequence[Factor]) -> tuple[Classifier, list[Tensor]]:
+    def judged(factors: Sequence[Factor], made: Made | None = None) -> tuple[Classifier, list[Tensor]]:
         with seeded(seed + 11):
             counts = [data.prompt_count, *(len(factor.names) for factor in factors)]
             rows = ~held & labelled(factors)
             some = training if labelled(factors).all() else data[rows]
-            draws = rebalance(sampler.base, some, labels_of(factors, len(data))[rows], JUDGE_SCHEDULE.draws)
+            labels = labels_of(factors, len(data))[rows]
+            # With no exceptions to learn from, a judge would take the prompt for the environment.
+            draws = (
+                made.beside(sampler, some, labels)
+                if made
+                else rebalance(sampler.base, some, labels, JUDGE_SCHEDULE.draws)
+            )
             judge = train_judge(sampler.base, draws, counts, sampler.journal)
         return judge, [judge.label(judge.features(one.perceived)) for one in drawn]
 
@@ -70,7 +79,7 @@ def evaluate(
         right = judge.label(judge.features(some.perceived))[:, head] == truths
         return float(even_weights(some.prompts, truths[:, None]) @ right.float())
 
-    judge, seen = judged(found)
+    judge, seen = judged(found, made)
     for head, factor in enumerate(found, start=1):
         key = "environment_balance" + (f"_{head}" if head > 1 else "")
         title = f"Balance over environments{f' {head}' if len(found) > 1 else ''}"

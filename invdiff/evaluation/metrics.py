@@ -1,26 +1,16 @@
 """Metrics, as pure functions of labels and features."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from invdiff.engine.batches import INFERENCE_BATCH
-
-# Yoon et al.'s test for memorisation: this much closer to one training sample than to any other.
-COPY_RATIO = 1 / 3
-VALUES_AT_ONCE = 2**22
-
-
-def _rows_at_once(rows: Tensor) -> int:
-    return max(INFERENCE_BATCH, VALUES_AT_ONCE // max(rows[0].numel(), INFERENCE_BATCH))
+from invdiff.engine.batches import INFERENCE_BATCH, rows_at_once
 
 
 def _moments(features: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
     """The mean, and an R with RᵀR = Σ."""
     weights = F.normalize((features.new_ones(len(features)) if weights is None else weights).double(), p=1, dim=0)
-    size, unbiased = _rows_at_once(features), 1 - weights.square().sum()
+    size, unbiased = rows_at_once(features), 1 - weights.square().sum()
     batches = list(zip(features.split(size), weights.split(size), strict=True))
     mean = torch.stack([shares @ batch.double() for batch, shares in batches]).sum(0)
     root = mean.new_zeros(0, len(mean))
@@ -60,22 +50,3 @@ def covered_share(probes: Tensor, manifold: Tensor, neighbours: int = 3) -> floa
     radii = torch.cat([torch.cdist(batch, manifold).kthvalue(neighbours + 1).values for batch in batches])
     inside = [(torch.cdist(batch, manifold) <= radii).any(1) for batch in probes.split(INFERENCE_BATCH)]
     return float(torch.cat(inside).float().mean())
-
-
-def _distinct(samples: Tensor) -> Iterator[Tensor]:
-    """The samples in flat batches, each only the first time that it occurs."""
-    seen: set[int] = set()
-    for batch in samples.flatten(1).split(_rows_at_once(samples)):
-        rows = {hash(values.tobytes()): row for row, values in enumerate(batch.numpy())}
-        yield batch[[row for key, row in rows.items() if key not in seen]]
-        seen.update(rows)
-
-
-def near_copy_rate(generated: Tensor, training: Tensor) -> float:
-    probes = generated.flatten(1).split(INFERENCE_BATCH)
-    nearest = torch.full((len(generated), 2), torch.inf)
-    # A duplicate in the training set would be its own second neighbour, and hide every copy of it.
-    for batch in _distinct(training):
-        for probe, known in zip(probes, nearest.split(INFERENCE_BATCH), strict=True):
-            known.copy_(torch.cat([known, torch.cdist(probe, batch)], dim=1).topk(2, largest=False).values)
-    return float((nearest[:, 0] < COPY_RATIO * nearest[:, 1]).float().mean())

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from invdiff.data import Dataset, cross_table, hold_out
@@ -11,13 +12,15 @@ from invdiff.data.environments import Environments, Factor, labels_of
 from invdiff.denoiser.model import Denoiser
 from invdiff.engine.journal import NO_JOURNAL, Journal
 from invdiff.errors import InvdiffError
-from invdiff.method.calibration import Trial, calibrate
+from invdiff.method.calibration import calibrate
 from invdiff.method.checks import harm, loss_gains, lowest_useful_level
-from invdiff.method.classifier import Classifier, train_judge
+from invdiff.method.classifier import JudgeObserver, train_judge
 from invdiff.method.goal import Goal
 from invdiff.method.guidance import Guidance
+from invdiff.method.made import Made
 from invdiff.method.rebalancing import Draws, rebalance
 from invdiff.method.sampling import Sampler, base_sampler
+from invdiff.method.trials import Observer, Trial
 from invdiff.settings.method import Settings
 
 
@@ -27,8 +30,10 @@ class Outcome:
 
     sampler: Sampler
     refusal: str | None = None
-    judge: Classifier | None = None
-    """The classifier that calibrated the guide."""
+    observer: Observer | None = None
+    """What calibrated the guide."""
+    made: Made | None = None
+    notes: Sequence[str] = ()
 
 
 class Balance(Goal[Outcome]):
@@ -60,6 +65,11 @@ class Balance(Goal[Outcome]):
         observed = F.normalize(cross_table(self.data.prompts, factor.labels, count).float(), p=1, dim=1).tolist()
         return [mix if prompt in config.kept else list(config.target(count)) for prompt, mix in enumerate(observed)]
 
+    @property
+    def usual(self) -> Tensor:
+        """The environment that each prompt leans to: [factors, prompts]."""
+        return torch.stack([cross_table(self.data.prompts, labels).argmax(1) for labels in self.labels.T])
+
     def without_guide(self) -> Outcome:
         return Outcome(self.sampler, self.objection and f"There is nothing to balance: {self.objection}.")
 
@@ -82,15 +92,18 @@ class Balance(Goal[Outcome]):
         lowest = lowest_useful_level(loss_gains(guidance, data[asked], labels[asked]))
         if lowest is None:
             return Outcome(self.sampler, "The guide was discarded: it raised the loss on held-out data.")
-        config.lowest_level = 0.0 if settings.full else lowest
+        config.lowest_level = 0.0 if settings.full or config.learns_condition else lowest
 
         judge = train_judge(self.base, draws, [data.prompt_count, *config.environment_counts], self.journal)
-        unchanged = calibrate(guided, guidance, judge, settings.seed + 1, settings.tunes_delta)
+        observer = JudgeObserver(self.base, judge, data[held], labels[held])
+        tunes_delta = settings.tunes_delta and not config.learns_condition
+        unchanged = calibrate(guided, observer, self.usual, settings.seed + 1, tunes_delta)
         # Settings that were chosen on one seed's samples are checked on another's.
-        before = Trial.run(self.sampler, judge, config, settings.seed + (1 if unchanged else 2))
-        after = unchanged or Trial.run(guided, judge, config, settings.seed + 2)
-        reason = harm(before, after, judge, data[held], labels[held])
-        return Outcome(self.sampler, f"The guide was discarded: {reason}.") if reason else Outcome(guided, judge=judge)
+        before = Trial.run(self.sampler, observer, config, settings.seed + (1 if unchanged else 2))
+        after = unchanged or Trial.run(guided, observer, config, settings.seed + 2)
+        if reason := harm(before, after, observer, data.samples):
+            return Outcome(self.sampler, f"The guide was discarded: {reason}.")
+        return Outcome(guided, observer=observer)
 
 
 def debias(

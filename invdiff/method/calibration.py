@@ -1,16 +1,14 @@
-"""Closing the loop: generate at the user's guidance scale, see what came out, and adjust Δ and the shares."""
-
-from dataclasses import dataclass
+"""Closing the loop: from trials of a guide to its Δ, its emphasis and its shares."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from invdiff.data import cross_table
-from invdiff.data.shares import bias_scores
-from invdiff.method.classifier import Classifier
-from invdiff.method.guidance import Guidance, GuideConfig
+from invdiff.data.shares import table_bias
+from invdiff.method.guidance import GuideConfig
 from invdiff.method.sampling import Sampler
+from invdiff.method.trials import Observer, Trial
 
 # A small guide that is mostly disobeyed has learnt a faint signal, which small steps would not show above the noise.
 BOLD_DELTAS, FAINT = (2.0, 3.0), 0.6
@@ -20,32 +18,8 @@ STRONGER_DELTAS = (1.1, 1.25, 1.5)
 OBEDIENT = 0.95
 # A stronger or wider guide must earn its cost by more than sampling noise.
 LEAST_GAIN = 0.02
-
-
-@dataclass(frozen=True)
-class Trial:
-    """The prompts [N] asked for, and the prompts [N] and environments [N, factors] that a judge saw."""
-
-    prompts: Tensor
-    seen_prompts: Tensor
-    seen_environments: Tensor
-    config: GuideConfig
-
-    @classmethod
-    def run(cls, sampler: Sampler, judge: Classifier, config: GuideConfig, seed: int) -> "Trial":
-        prompts = sampler.trial_prompts(sampler.base.budget.trial_samples, config.kept)
-        seen = judge.label(judge.features(sampler.base.perceive(sampler.sample(prompts, seed))))
-        return cls(prompts, seen[:, 0], seen[:, 1:], config)
-
-    @property
-    def fidelity(self) -> float:
-        return float((self.seen_prompts == self.prompts).float().mean())
-
-    @property
-    def imbalance(self) -> float:
-        factors = zip(self.seen_environments.T, self.config.environment_counts, strict=True)
-        scores = [bias_scores(self.prompts, seen, count, self.config.wanted) for seen, count in factors]
-        return float(torch.stack(scores).mean())
+# Prompts with the same usual environment disobey alike, so together they count as this many samples of each.
+POOLED = 8
 
 
 def corrected_shares(confusion: Tensor, target: Tensor) -> Tensor:
@@ -59,30 +33,48 @@ def corrected_shares(confusion: Tensor, target: Tensor) -> Tensor:
     return shares
 
 
-def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int, tune_delta: bool) -> Trial | None:
-    """Set `guidance`'s emphasis, Δ and shares, and widen its band if that helps. `sampler` must sample through it.
+def correct_shares(config: GuideConfig, trial: Trial, usual: Tensor) -> float:
+    """Ask more often for what was disobeyed, and give the bias that the worst prompt is expected to keep.
+
+    `usual` [factors, prompts] is the environment that each prompt leans to.
+    """
+    assert trial.asked is not None
+    worst = 0.0
+    for factor, count in enumerate(config.environment_counts):
+        pairs = trial.asked[:, factor] * count + trial.seen.environments[:, factor]
+        counts = cross_table(trial.prompts, pairs, count**2).float().view(-1, count, count)
+        leans, target = usual[factor, : len(counts)], torch.tensor(config.target(count))
+        for prompt in trial.prompts.unique():
+            confusion = counts[prompt] + POOLED * F.normalize(counts[leans == leans[prompt]].sum(0), p=1, dim=1)
+            outcomes, shares = F.normalize(confusion, p=1, dim=1), target
+            if target @ outcomes.diagonal() < OBEDIENT:
+                shares = corrected_shares(confusion, target)
+                config.shares[factor][prompt] = shares.tolist()
+            worst = max(worst, float(table_bias((shares @ outcomes)[None], config.wanted)))
+    return worst
+
+
+def calibrate(sampler: Sampler, observer: Observer, usual: Tensor, seed: int, tune_delta: bool) -> Trial | None:
+    """Set the emphasis, Δ and shares of `sampler`'s guide, and widen its band if that helps.
 
     If all stay as they were, the first trial is returned, since it still describes the guide.
     """
-    config, initial = guidance.config, guidance.config.model_copy(deep=True)
-    trial = Trial.run(sampler, judge, config, seed)
-    asked = guidance.draw_environments(trial.prompts, seed)
-
-    def obedience(one: Trial) -> float:
-        return float((asked == one.seen_environments).float().mean())
+    assert sampler.guidance
+    config, initial = sampler.guidance.config, sampler.guidance.config.model_copy(deep=True)
+    trial = Trial.run(sampler, observer, config, seed)
 
     def adopt(setting: str, value: float) -> bool:
         nonlocal trial
         before = getattr(config, setting)
         setattr(config, setting, value)
-        new = Trial.run(sampler, judge, config, seed)
-        if obedience(new) + new.fidelity < obedience(trial) + trial.fidelity + LEAST_GAIN:
+        new = Trial.run(sampler, observer, config, seed)
+        if new.obedience + new.fidelity < trial.obedience + trial.fidelity + LEAST_GAIN:
             setattr(config, setting, before)
             return False
         trial = new
         return True
 
-    if tune_delta and config.network != "copy" and obedience(trial) < FAINT:
+    if tune_delta and config.network != "copy" and trial.obedience < FAINT:
         for delta in BOLD_DELTAS:
             adopt("delta", delta)
     # Below the band the biased base takes over, and it can undo what the guide began.
@@ -90,17 +82,11 @@ def calibrate(sampler: Sampler, guidance: Guidance, judge: Classifier, seed: int
         adopt("lowest_level", 0.0)
     # A small guide's errors are magnified by classifier-free guidance, and by Δ too. Emphasis lifts only its signal.
     for emphasis in EMPHASES:
-        if obedience(trial) >= OBEDIENT or not adopt("emphasis", emphasis):
+        if trial.obedience >= OBEDIENT or not adopt("emphasis", emphasis):
             break
     for delta in STRONGER_DELTAS if tune_delta and config.delta < STRONGER_DELTAS[0] else ():
-        if obedience(trial) >= OBEDIENT or not adopt("delta", delta):
+        if trial.obedience >= OBEDIENT or not adopt("delta", delta):
             break
 
-    for factor, count in enumerate(config.environment_counts):
-        for prompt in trial.prompts.unique():
-            wanted, seen = (labels[trial.prompts == prompt, factor] for labels in (asked, trial.seen_environments))
-            if (wanted == seen).float().mean() < OBEDIENT:
-                confusion = cross_table(wanted, seen, count).float()
-                confusion = F.pad(confusion, (0, 0, 0, count - len(confusion)))
-                config.shares[factor][prompt] = corrected_shares(confusion, torch.tensor(config.target(count))).tolist()
+    correct_shares(config, trial, usual)
     return trial if config == initial else None

@@ -1,20 +1,25 @@
-"""What held-out data says about a trained guide: where it helps, and whether it does harm."""
+"""What held-out data and trials say about a guide: where it helps, and whether it does harm."""
+
+from statistics import NormalDist
 
 import torch
 from torch import Tensor
 
 from invdiff.data import Dataset
+from invdiff.data.near_copies import near_copy_rate
 from invdiff.data.shares import even_weights
 from invdiff.engine.batches import in_batches
-from invdiff.method.calibration import LEAST_GAIN, Trial
-from invdiff.method.classifier import Classifier
+from invdiff.method.calibration import LEAST_GAIN
 from invdiff.method.guidance import Guidance
 from invdiff.method.objective import denoising_losses
+from invdiff.method.trials import Observer, Trial
 
 BANDS = 10
 LEAST_LOSS_GAIN = 0.005
 MOST_LOSS_RISE = 0.02
 FIDELITY_TOLERANCE = 0.05
+MOST_NEW_COPIES = 0.05
+MOST_DRIFT, DRIFT_ERROR_RATE = 0.05, 0.05
 
 
 def loss_gains(guidance: Guidance, held: Dataset, labels: Tensor) -> Tensor:
@@ -39,17 +44,32 @@ def lowest_useful_level(gains: Tensor) -> float | None:
     return int(useful[0]) / BANDS if len(useful) else 0.0 if gains.mean() > -MOST_LOSS_RISE else None
 
 
-def harm(before: Trial, after: Trial, judge: Classifier, held: Dataset, labels: Tensor) -> str | None:
-    """Why the guide should not be used, if there is a reason."""
+def harm(before: Trial, after: Trial, observer: Observer, training: Tensor | None = None) -> str | None:
+    """Why the guide should not be used, if there is a reason. `training` holds the samples that it learnt from."""
     if after.imbalance > before.imbalance - LEAST_GAIN:
         return f"its samples were no better balanced ({before.imbalance:.2f} before, {after.imbalance:.2f} after)"
-    recognised = (judge.label(judge.features(held.perceived))[:, 0] == held.prompts).float()
-    evenly = float(even_weights(held.prompts, labels) @ recognised)
-    # The judge learnt from biased data too. Real samples show how much of a fall is the judge's own.
-    expected = before.fidelity * min(1.0, evenly / max(float(recognised.mean()), 1e-6))
     noise = 2 * (after.fidelity * (1 - after.fidelity) / len(after.prompts)) ** 0.5
-    # However poor the judge, it can only mistake the samples that changed environment.
+    # However poor the observer, it can only mistake the samples that changed environment.
     unearned = before.fidelity - after.fidelity > before.imbalance - after.imbalance + noise
-    if unearned or after.fidelity < expected - FIDELITY_TOLERANCE - noise - (1 - evenly) / 2:
+    if unearned or after.fidelity < observer.least_fidelity(before.fidelity) - FIDELITY_TOLERANCE - noise:
         return f"fewer of its samples matched their prompt ({before.fidelity:.0%} before, {after.fidelity:.0%} after)"
+    if training is not None and (copies := near_copy_rate(after.samples, training)) > MOST_NEW_COPIES:
+        # In few dimensions, even a new sample often lies this close to a training one.
+        usual = near_copy_rate(before.samples, training)
+        if copies > usual + MOST_NEW_COPIES + 2 * (2 * copies * (1 - copies) / len(after.prompts)) ** 0.5:
+            return f"more of its samples were near-copies of training ones ({usual:.0%} before, {copies:.0%} after)"
     return None
+
+
+def drift(before: Trial, after: Trial) -> str | None:
+    """The other attribute that clearly moved most, between two trials from the same noise."""
+    moved = {}
+    for name, has in after.seen.others.items():
+        changes = has.float() - before.seen.others[name].float()
+        errors = NormalDist().inv_cdf(1 - DRIFT_ERROR_RATE / len(after.seen.others))
+        moved[name] = float(changes.mean().abs() - errors * changes.std() / len(changes) ** 0.5)
+    if max(moved.values(), default=0) <= MOST_DRIFT:
+        return None
+    name = max(moved, key=moved.__getitem__)
+    first, last = (float(one.seen.others[name].float().mean()) for one in (before, after))
+    return f"{name} went from {first:.0%} to {last:.0%} of the samples"

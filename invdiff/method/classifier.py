@@ -1,17 +1,21 @@
 """Small classifiers of samples: a view for the grouper, and judges of what a model generates."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from invdiff.data import Dataset
+from invdiff.data.shares import even_weights
 from invdiff.denoiser import Denoiser
 from invdiff.engine.batches import in_batches
 from invdiff.engine.hardware import mixed_precision
 from invdiff.engine.journal import Journal
 from invdiff.engine.trainer import Schedule, train
 from invdiff.method.rebalancing import Draws
+from invdiff.method.trials import Observer, Seen
 
 WIDTH = 64
 JUDGE_SCHEDULE = Schedule(400, 5e-3)
@@ -80,3 +84,26 @@ def train_judge(denoiser: Denoiser, draws: Draws, counts: Sequence[int], journal
     """A classifier of the prompt, then of each factor's environment."""
     truths = torch.column_stack([draws.data.prompts, draws.labels])
     return train_classifier(denoiser, draws.data.perceived, truths, counts, draws.weights, journal)
+
+
+@dataclass(frozen=True)
+class JudgeObserver(Observer):
+    """`judge` is from `train_judge`, and has not seen the samples `held`, whose environments are `labels`."""
+
+    denoiser: Denoiser
+    judge: Classifier
+    held: Dataset
+    labels: Tensor
+
+    def _label(self, perceived: Tensor) -> Tensor:
+        return self.judge.label(self.judge.features(perceived))
+
+    def see(self, samples: Tensor, prompts: Tensor) -> Seen:
+        seen = self._label(self.denoiser.perceive(samples))
+        return Seen(seen[:, 1:], seen[:, 0] == prompts)
+
+    def least_fidelity(self, before: float) -> float:
+        # The judge learnt from biased data too. Real samples show how much of a fall is its own.
+        recognised = (self._label(self.held.perceived)[:, 0] == self.held.prompts).float()
+        evenly = float(even_weights(self.held.prompts, self.labels) @ recognised)
+        return before * min(1.0, evenly / max(float(recognised.mean()), 1e-6)) - (1 - evenly) / 2

@@ -22,9 +22,11 @@ class Goal(ABC, Generic[Result]):
 
     def __init__(self, base: Denoiser, settings: Settings, journal: Journal) -> None:
         self.base, self.settings, self.journal = base, settings, journal
-        self.config = GuideConfig(
-            size=settings.training_guide_size, rank=settings.lora_rank, delta=settings.training_delta
-        )
+        self.config = GuideConfig.to_train(settings)
+
+    def untrained_guide(self) -> Result | None:
+        """The model with a guide that needs no training, if one will do."""
+        return None
 
     @abstractmethod
     def make_exceptions(self) -> Draws:
@@ -45,5 +47,7 @@ class Goal(ABC, Generic[Result]):
         if self.objection:
             return self.without_guide()
         with seeded(self.settings.seed):
+            if (result := self.untrained_guide()) is not None:
+                return result
             draws = self.make_exceptions()
             return self.calibrate_and_check(self.train_guide(draws), draws)

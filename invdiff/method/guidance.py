@@ -11,8 +11,10 @@ from torch.nn import functional as F
 
 from invdiff.denoiser import Denoiser, Guide, Network
 from invdiff.method.wordings import reworded
+from invdiff.settings.method import Settings
 from invdiff.settings.options import Validated
 
+CONDITION_RANK = 4
 LEFT_ALONE = -1
 """In the place of an environment: the prompt is outside the guide's scope for that factor."""
 # For one prompt: each factor's shares, or None where it is left alone.
@@ -39,6 +41,12 @@ class GuideConfig(Validated):
     """The mix that should come out, if there is one factor and it is not to be even."""
     kept: list[int] = Field(default_factory=list)
     """Prompts that keep the mix they have in the data."""
+
+    @classmethod
+    def to_train(cls, settings: Settings) -> "GuideConfig":
+        if settings.learns_condition:
+            return cls(size=None, rank=CONDITION_RANK, learns_condition=True, delta=settings.training_delta)
+        return cls(size=settings.training_guide_size, rank=settings.lora_rank, delta=settings.training_delta)
 
     @property
     def network(self) -> Network:
@@ -128,7 +136,9 @@ class Guidance:
             seen = torch.cat([noisy, from_base()], dim=1) if self.guide.reads_base else noisy
             return self.guide(seen, level, conditions, self.config.codes(environments))
 
-        acting = level * self.config.acts_on(environments)
+        acts = self.config.acts_on(environments)
+        # Words leave a prompt alone by adding none, so a mixed batch needs no second pass.
+        acting = level * (acts.any() if self.config.wordings else acts)
         return self.config.combine(acting.view(-1, *[1] * (noisy.ndim - 1)), from_base, from_guide)
 
     def draw_environments(self, prompts: Tensor, seed: int) -> Tensor:

@@ -19,8 +19,6 @@ from invdiff.errors import InvdiffError
 from invdiff.method.guidance import Guidance
 from invdiff.settings.method import Settings
 
-LEAST_FOR_A_PROMPT = 20
-
 
 def denoise(
     base: Denoiser, predict: Callable[[Tensor, Tensor], Tensor], noise: Tensor, scheduler: Any = None, **options: Any
@@ -66,7 +64,8 @@ class Sampler:
         """About `total` prompt numbers to measure on, from as many prompts as the backbone's budget allows."""
         prompts = torch.tensor([prompt for prompt in range(len(self.bank)) if prompt not in kept])
         places = torch.linspace(0, len(prompts) - 1, min(len(prompts), self.base.budget.most_trial_prompts))
-        return prompts[places.round().long()].repeat_interleave(each or max(LEAST_FOR_A_PROMPT, total // len(places)))
+        each = each or max(self.base.budget.least_for_a_prompt, total // len(places))
+        return prompts[places.round().long()].repeat_interleave(each)
 
     def conditions_of(self, prompts: Tensor) -> Tensor:
         conditions = self.bank[prompts]
@@ -76,16 +75,24 @@ class Sampler:
                 conditions[asked] = self.pool.conditions[rows[torch.arange(int(asked.sum())) % len(rows)]]
         return conditions
 
-    def sample(self, prompts: Tensor, seed: int, conditions: Tensor | None = None) -> Tensor:
-        """One sample for each prompt number. A seed gives the same noise with and without a guide."""
-        return collect(([batch] for batch in self.batches(prompts, seed, conditions)), len(prompts))[0]
+    def sample(
+        self, prompts: Tensor, seed: int, conditions: Tensor | None = None, environments: Tensor | None = None
+    ) -> Tensor:
+        """One sample for each prompt number. A seed gives the same noise with and without a guide.
 
-    def batches(self, prompts: Tensor, seed: int, conditions: Tensor | None = None) -> Iterator[Tensor]:
+        The guide is asked for `environments` [N, factors], or else for a draw by its shares.
+        """
+        return collect(([batch] for batch in self.batches(prompts, seed, conditions, environments)), len(prompts))[0]
+
+    def batches(
+        self, prompts: Tensor, seed: int, conditions: Tensor | None = None, environments: Tensor | None = None
+    ) -> Iterator[Tensor]:
         """`sample`, a part at a time."""
         given = self.conditions_of(prompts) if conditions is None else conditions
         if len(given) != len(prompts):
             raise InvdiffError(f"There are {len(prompts)} prompt numbers but {len(given)} conditions.")
-        environments = self.guidance.draw_environments(prompts, seed) if self.guidance else prompts[:, None]
+        if environments is None:
+            environments = self.guidance.draw_environments(prompts, seed) if self.guidance else prompts[:, None]
         size, device = self.base.budget.sampling_batch, self.base.device
 
         @torch.no_grad()
@@ -101,7 +108,8 @@ class Sampler:
                 raise InvdiffError("The model's samples are not finite. Try a lower --delta or --guidance-scale.")
             return samples
 
-        self.journal.depend_on(given, prompts, seed, self.guidance_scale, self.guidance and self.guidance.config)
+        self.journal.depend_on(given, prompts, environments, seed, size, self.guidance_scale)
+        self.journal.depend_on(self.guidance and self.guidance.config)
         for starts in track(rounds(range(0, len(prompts), size)), "Sampling"):
             yield self.journal.remembered(partial(together, starts))
 
@@ -114,11 +122,12 @@ class Sampler:
         empty = self.base.null_conditions(conditions) if self.guidance_scale > 1 else None
 
         def predict(noisy: Tensor, level: Tensor) -> Tensor:
-            prediction = self._predict(noisy, level, conditions, environments)
             if empty is None:
-                return prediction
+                return self._predict(noisy, level, conditions, environments)
             # Both sides get the same environment, so that the scale amplifies the prompt alone.
-            return self._predict(noisy, level, empty, environments).lerp(prediction, self.guidance_scale)
+            pairs = ((noisy, noisy), (level, level), (empty, conditions), (environments, environments))
+            unprompted, prediction = self._predict(*map(torch.cat, pairs)).chunk(2)
+            return unprompted.lerp(prediction, self.guidance_scale)
 
         return denoise(self.base, predict, torch.randn(len(conditions), *self.shape, device=self.base.device))
 

@@ -24,7 +24,8 @@ from invdiff.evaluation.measuring import before_and_after, evaluate
 from invdiff.findings.account import Account, Reported
 from invdiff.findings.commands import fix_command, needs_fixing
 from invdiff.findings.sections import finding_sections
-from invdiff.method.guidance import GuideConfig
+from invdiff.method.guidance import GuideConfig, Shares
+from invdiff.method.made import Made
 from invdiff.method.sampling import Sampler
 from invdiff.readers.text import tidy
 from invdiff.runs.export import export_run
@@ -37,7 +38,7 @@ from invdiff.runs.workspace import Workspace, new_folder, working
 from invdiff.settings.options import Validated
 from invdiff.settings.paths import StrPath, absolute
 from invdiff.settings.prompted import PromptedSettings
-from invdiff.settings.requests import EvaluateRequest, SampleRequest, check_sample_count
+from invdiff.settings.requests import Balancing, EvaluateRequest, SampleRequest, check_sample_count
 
 
 class FactorRecord(Validated):
@@ -177,6 +178,15 @@ class PromptedRun(Run[Recorded]):
     def _find_prompt(self, text: str) -> int | None:
         return self.prompts.index(tidy(text)) if tidy(text) in self.prompts else None
 
+    def shares_for(self, text: str | None, balance: Balancing = "auto") -> Shares:
+        """What the guide is asked for under a prompt, which is None where its text is not known."""
+        config, prompt = self.manifest.guide, None if text is None else self._find_prompt(text)
+        assert config
+        if balance == "never" and not config.shares:
+            raise InvdiffError("A guide of the paper's recipes acts on every prompt. Use delta=0 for the base model.")
+        shares = config.shares_of([None if balance == "always" and prompt in config.kept else prompt])
+        return [factor[0] if balance != "never" and any(factor[0]) else None for factor in shares]
+
     def _prepare(self, request: SampleRequest) -> tuple[Sampler, list[str]]:
         """A sampler whose prompts are those asked for, and their texts."""
         texts = [tidy(text) for text in request.prompts or self.prompts]
@@ -185,7 +195,9 @@ class PromptedRun(Run[Recorded]):
         if request.guidance_scale is not None:
             sampler = replace(sampler, guidance_scale=request.guidance_scale)
         if guidance := sampler.guidance:
-            shares = guidance.config.shares_of([self._find_prompt(text) for text in texts])
+            factors = zip(*(self.shares_for(text, request.balance) for text in texts), strict=True)
+            counts = guidance.config.environment_counts
+            shares = [[one or [0.0] * count for one in factor] for factor, count in zip(factors, counts, strict=True)]
             delta = guidance.config.delta if request.delta is None else request.delta
             sampler = replace(sampler, guidance=guidance.adjusted(shares=shares, delta=delta))
         return sampler, texts
@@ -234,12 +246,15 @@ class PromptedRun(Run[Recorded]):
             workspace.journal.depend_on(*self._identity(), examples.data.samples)
             return self.measure(examples, workspace, request.num, *further)
 
+    def _made(self) -> Made | None:
+        return None
+
     def _score(
         self, sampler: Sampler, drawn: Sequence[Dataset], examples: Examples, *further: FurtherMetrics
     ) -> Evaluation:
         settings = self.manifest.settings
         attributes = [examples.factor(name) for name in settings.attributes]
-        evaluation = evaluate(sampler, drawn, examples.data, self.factors, attributes, settings.seed)
+        evaluation = evaluate(sampler, drawn, examples.data, self.factors, attributes, settings.seed, self._made())
         for metrics in further:
             evaluation.metrics |= metrics(drawn, examples)
         return evaluation

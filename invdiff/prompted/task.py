@@ -69,12 +69,14 @@ class PromptedTask(Task[Outcome, Saved]):
         return Balance(self.base, data, environments, self.settings, self.aim.wanted, self.aim.kept, journal)
 
     def _guide_sentences(self, environments: Environments, outcome: Outcome) -> list[str]:
-        if not outcome.sampler.guidance:
+        if not (guidance := outcome.sampler.guidance):
             reason = [] if environments.objection else [str(outcome.refusal)]
-            return [*reason, "The model is left as it was."]
+            return [*outcome.notes, *reason, "The model is left as it was."]
+        made = f"A guide was trained by the {self.settings.recipe} recipe."
+        if wordings := [repr(one) for factor in guidance.config.wordings for one in factor]:
+            made = f"The guide is words, so nothing was trained: {some_of(wordings, 12)}."
         kept = some_of([repr(self.examples.prompts[one]) for one in self.aim.kept])
-        trained = f"A guide was trained by the {self.settings.recipe} recipe."
-        return [trained, f"These prompts keep the data's mix: {kept}."] if kept else [trained]
+        return [made, *outcome.notes, *([f"These prompts keep the data's mix: {kept}."] if kept else [])]
 
     def _record(self, environments: Environments, outcome: Outcome, guided: bool) -> dict[str, Any]:
         examples, aim, guidance = self.examples, self.aim, outcome.sampler.guidance
@@ -84,7 +86,12 @@ class PromptedTask(Task[Outcome, Saved]):
             headline, details = sentences(account, prompts, "what the model's own summaries show")
         else:
             headline, details = [], [untested(*pair) for pair in tables]
-        details += [line for pair in tables if not environments.objection for line in empty_cells(*pair, prompts)]
+        details += [
+            line
+            for pair in tables
+            if not (environments.objection or outcome.made)
+            for line in empty_cells(*pair, prompts)
+        ]
         details += [*aim.notes, *self.notes, *(self._guide_sentences(environments, outcome) if guided else ())]
         return {
             "settings": self.settings,

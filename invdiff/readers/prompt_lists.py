@@ -40,8 +40,6 @@ def read_prompts(source: Any) -> list[str]:
     prompts = list(dict.fromkeys(filter(None, lines)))
     if any("\0" in prompt for prompt in prompts):
         raise InvdiffError(f"{origin} is not UTF-8 text. Save it as UTF-8.")
-    if not 2 <= len(prompts) <= MOST_PROMPTS:
-        raise InvdiffError(
-            f"{origin} has {len(prompts)} distinct prompt(s). Shortcuts show across prompts: give 2 to {MOST_PROMPTS}."
-        )
+    if not 1 <= len(prompts) <= MOST_PROMPTS:
+        raise InvdiffError(f"{origin} has {len(prompts)} distinct prompts. Give 1 to {MOST_PROMPTS}.")
     return prompts

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from invdiff.errors import InvdiffError
-from invdiff.runs.folder import LORA_FILE, own_files, write_manifest
+from invdiff.runs.folder import ENVIRONMENT_LORA, GUIDE_FILE, LORA_FILE, WILDCARD_FILE, own_files, write_manifest
 from invdiff.runs.overlaps import check_apart
 from invdiff.runs.places import is_path, mapped
 from invdiff.runs.run import Run
 from invdiff.runs.workspace import new_folder
 from invdiff.settings.paths import StrPath
 
-WEIGHTS = ("base.safetensors", "guidance.safetensors", LORA_FILE)
+SHARED_FILES = ("base.safetensors", "guidance.safetensors", LORA_FILE, GUIDE_FILE, WILDCARD_FILE)
 WITHHELD = "(withheld)"
+WITHOUT_INVDIFF = f"Without invdiff: for each picture, pick one of the prompt's options in `{GUIDE_FILE}` by its share."
 USES = {
     "pretrained": 'run = invdiff.load("FOLDER")  # backbone= says where the base model is, if it is a folder\n'
     "run.attach(pipeline)",
@@ -56,6 +57,8 @@ def model_card(
         "```",
         "",
     ]
+    if GUIDE_FILE in manifest.get("guide_files", ()):
+        lines += [WITHOUT_INVDIFF, ""]
     lines += ["## Findings", "", *(f"- {as_markdown(one)}" for one in paragraphs), ""]
     for heading, (header, *rows) in tables.items():
         cells = [list(map(as_markdown, header)), ["---"] * len(header), *(list(map(as_markdown, row)) for row in rows)]
@@ -71,18 +74,20 @@ def model_card(
 def export_run(run: Run[Any], out: StrPath) -> Path:
     check_apart(out, run.inputs)
     paragraphs, tables = list(dict.fromkeys([*run.headline(), *run.findings])), run.tables()
-    weights = own_files(run.path).intersection(WEIGHTS)
+    weights = {name for name in own_files(run.path) if name in SHARED_FILES or ENVIRONMENT_LORA.fullmatch(name)}
     if not run.has_guide and "base.safetensors" not in weights:
         raise InvdiffError(f"{run.path} holds no guide, so there is nothing to export.")
     manifest, metrics = (
         run.manifest.model_dump() | {"exported": True},
         json.loads((run.path / "metrics.json").read_bytes()),
     )
+    if "guide_files" in manifest:
+        manifest["guide_files"] = [name for name in manifest["guide_files"] if name in weights]
     names = dict.fromkeys(filter(None, [metrics.get("attrs", {}).get("file")]), WITHHELD)
 
     def withhold(name: str, value: Any) -> Any:
         # The models are needed to sample, so they keep their names.
-        if not is_path(name, value) or name in ("backbone", "embedding"):
+        if not is_path(name, value) or name in ("backbone", "embedding", "text_model"):
             return value
         if name != "environments":
             return WITHHELD

@@ -17,6 +17,10 @@ READABLE_VERSIONS = (1, 2, 3, 4, 5)
 MANIFEST = "run.json"
 BASE_SAMPLES = "base-samples"
 LORA_FILE = "pytorch_lora_weights.safetensors"
+GUIDE_FILE, WILDCARD_FILE, EXCEPTIONS_FILE = "guide.json", "wildcards.txt", "exceptions.safetensors"
+# Only some guides have these, so the manifest lists them.
+GUIDE_FILES = (GUIDE_FILE, WILDCARD_FILE, EXCEPTIONS_FILE)
+ENVIRONMENT_LORA = re.compile(r"environment(-\d+)+\.safetensors")
 COMMON_FILES = (MANIFEST, "metrics.json", "report.html")
 MODEL_FILES = ("base.safetensors", "guidance.safetensors", "environments.csv")
 TASK_FILES = {
@@ -47,6 +51,9 @@ def own_files(folder: Path) -> set[str]:
     with reading(folder / MANIFEST):
         settings = manifest["settings"]
         files = files_of(manifest["task"], settings, bool(manifest.get("guide")))
+        files |= {
+            one for one in manifest.get("guide_files", ()) if one in GUIDE_FILES or ENVIRONMENT_LORA.fullmatch(one)
+        }
         count = len(settings.get("prompts") or ()) * (settings.get("num") or 0)
     # Before format 4, it was always a CSV file.
     as_lines = count and not are_plain(settings["prompts"]) and (folder / BASE_SAMPLES / "metadata.jsonl").exists()

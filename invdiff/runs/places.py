@@ -13,7 +13,7 @@ from typing import Any
 
 from invdiff.settings.paths import cache_folder
 
-PATH_SETTINGS = ("data", "backbone", "weights", "embedding", "encoder", "catalogue", "environments")
+PATH_SETTINGS = ("data", "backbone", "weights", "embedding", "encoder", "text_model", "catalogue", "environments")
 
 
 def is_path(name: str, value: object) -> bool:

@@ -1,6 +1,7 @@
 """What every run can be asked. Each kind answers what suits its task, and refuses the rest in one line."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -11,13 +12,14 @@ from invdiff.runs.image_folder import Augmentation
 from invdiff.runs.overlaps import inputs_of
 from invdiff.settings.options import Validated, takes
 from invdiff.settings.paths import StrPath
-from invdiff.settings.requests import AugmentRequest, EvaluateRequest, ForecastRequest, SampleRequest
+from invdiff.settings.requests import AugmentRequest, Balancing, EvaluateRequest, ForecastRequest, SampleRequest
 
 if TYPE_CHECKING:
     import xarray as xr
     from gluonts.model import Predictor
 
     from invdiff.backbones.pretrained.attachment import Attachment
+    from invdiff.encoders.words.scope import Ruling
 
 
 class RunRecord(Validated):
@@ -120,7 +122,12 @@ class Run(ABC, Generic[Recorded]):
     def predictor(self, *, delta: float | None = None, seed: int = 0) -> "Predictor":
         raise self._cannot("give a GluonTS predictor")
 
-    def attach(self, pipeline: Any, delta: float | None = None) -> "Attachment":
+    def explain(self, prompt: str) -> "dict[str, Ruling]":
+        raise self._cannot("explain a prompt")
+
+    def attach(
+        self, pipeline: Any, delta: float | None = None, balance: Balancing | Mapping[str, Balancing] = "auto"
+    ) -> "Attachment":
         raise self._cannot("be attached to a pipeline")
 
     def pipeline(self, **options: Any) -> Any:

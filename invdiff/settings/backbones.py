@@ -5,10 +5,12 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from invdiff.errors import InvdiffError
-from invdiff.settings.paths import located
+from invdiff.settings.paths import absolute, located
 
 ENTRY_POINTS = "invdiff.backbones"
 BACKBONES = {"image": ("mini", "sd14"), "timeseries": ("timegrad", "horizon", "pytorch-ts"), "table": ()}
+# The name of a pipeline object that came from no folder or hub. No hub id can look like it.
+IN_MEMORY = "(a pipeline in memory)"
 
 
 def installed() -> list[str]:
@@ -27,16 +29,19 @@ def name_of(backbone: object) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
+def is_pipeline(backbone: object) -> bool:
+    return hasattr(backbone, "components") and hasattr(backbone, "save_pretrained")
+
+
 def is_pretrained(backbone: str) -> bool:
-    return backbone == "sd14" or "/" in backbone or Path(backbone).is_absolute()
+    return backbone in ("sd14", IN_MEMORY) or "/" in backbone or Path(backbone).is_absolute()
 
 
 def checked_name(backbone: object, task: str) -> str:
     """The name of a backbone that `task` can take, with a model's folder as an absolute path."""
-    if hasattr(backbone, "components") and hasattr(backbone, "save_pretrained"):
-        raise InvdiffError(
-            "backbone is a pipeline object. Save it with pipeline.save_pretrained(FOLDER), and pass that folder."
-        )
+    if task == "image" and is_pipeline(backbone):
+        source = str(getattr(backbone, "name_or_path", None) or "")
+        return absolute(source) if source and Path(source).exists() else source if "/" in source else IN_MEMORY
     if not (isinstance(backbone, str | os.PathLike) or callable(backbone)):
         raise InvdiffError(f"backbone must be a name, a folder, a class or a model, and not {backbone!r}.")
     if callable(backbone):

@@ -18,7 +18,17 @@ DEFAULT_ENCODER = "google/siglip-base-patch16-224"
 LARGEST_TINY = 32
 LARGEST_MINI = 64
 LARGEST_SIDE = 2048
-PRETRAINED_ONLY = ("prompts", "num", "lora_rank", "batch_size", "micro_batch", "sampling_steps", "trial_samples")
+PRETRAINED_ONLY = (
+    "prompts",
+    "num",
+    "lora_rank",
+    "batch_size",
+    "micro_batch",
+    "sampling_steps",
+    "trial_samples",
+    "guide",
+    "text_model",
+)
 
 
 PICTURES = "Images"
@@ -100,8 +110,16 @@ class ImageSettings(PictureSettings, PromptedSettings):
         Flag("Prompts to generate the data from, one a line.", PRETRAINED, "FILE"),
     ] = option(None)
     num: Annotated[
-        int | None, Field(ge=10, le=100_000), Flag("Images to generate for each of --prompts.", PRETRAINED)
+        int | None, Field(ge=8, le=100_000), Flag("Images for each of --prompts. Default: as needed.", PRETRAINED)
     ] = None
+    guide: Annotated[
+        Literal["words", "trained"] | None,
+        Flag("Default: words, unless they fail the check.", PRETRAINED, "words|trained"),
+    ] = None
+    text_model: Annotated[
+        Converted[StrPath | None, Annotated[str | None, Field(min_length=1), model_named("none")]],
+        Flag("Reads which prompts the guide is for. Default: MiniLM.", PRETRAINED, "MODEL|none"),
+    ] = option(None)
     resolution: Annotated[
         int | None,
         Field(ge=8, le=LARGEST_SIDE),
@@ -127,6 +145,8 @@ class ImageSettings(PictureSettings, PromptedSettings):
                 raise ValueError("a plug-in chooses its own views, so it takes no embedding")
             if self.backbone == "mini" and (self.resolution or 0) > LARGEST_MINI:
                 raise ValueError(f"resolution: mini takes at most {LARGEST_MINI}")
+        elif self.guide == "words" and not self.tries_words:
+            raise ValueError("words are the auto recipe's, and take no guide_size, lora_rank, delta or full")
         elif self.data and (self.prompts or self.num) and info.context:
             # A saved run may have both, once it has been told where its generated pictures went.
             raise ValueError("prompts and num stand in for data, so give one or the other")
@@ -135,6 +155,15 @@ class ImageSettings(PictureSettings, PromptedSettings):
         elif not self.data and (self.labelled_environments or self.attributes):
             raise ValueError("labels need data. To label an audit's images, pass its base-samples folder as data")
         return self
+
+    @property
+    def learns_condition(self) -> bool:
+        chosen = self.guide_size or self.lora_rank or self.full
+        return is_pretrained(self.backbone) and self.rules.balances and not chosen
+
+    @property
+    def tries_words(self) -> bool:
+        return self.guide != "trained" and self.learns_condition and not self.delta
 
     def encoder_for(self, side: int) -> str | None:
         # The paper's recipes group by loss, and --embedding none asks for no download.

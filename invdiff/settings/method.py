@@ -138,5 +138,10 @@ class Settings(GroupingSettings):
         return None if self.full else self.guide_size or self.rules.guide_size
 
     @property
+    def learns_condition(self) -> bool:
+        """Whether the guide to train is a learnt condition."""
+        return False
+
+    @property
     def tunes_delta(self) -> bool:
         return self.rules.balances and self.delta is None and not self.full

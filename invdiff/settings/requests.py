@@ -1,6 +1,6 @@
 """The options of the commands that use a run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field
@@ -18,6 +18,7 @@ DEFAULT_PATHS = 100
 MOST_PATHS = 10_000
 VGG16 = "timm/vgg16.tv_in1k"
 
+Balancing = Literal["auto", "always", "never"]
 Delta = Annotated[float | None, Field(ge=0), Flag("The guide's strength; 0 gives the base model.")]
 
 
@@ -28,6 +29,7 @@ def check_sample_count(count: int) -> None:
 
 class AttachRequest(Validated):
     delta: Delta = None
+    balance: Balancing | Mapping[str, Balancing] = "auto"
 
 
 class SampleRequest(Validated):
@@ -40,6 +42,9 @@ class SampleRequest(Validated):
         OptionalFolder, Flag("A new folder for the PNGs and metadata.csv, or for samples.csv.", form="FOLDER")
     ] = option(None, repr=False)
     delta: Delta = None
+    balance: Annotated[
+        Balancing, Flag("Default: only the prompts that the guide is for.", form="auto|always|never")
+    ] = "auto"
     guidance_scale: Annotated[
         float | None, Field(ge=0, le=30), Flag("Default: the scale that the run was fitted for.")
     ] = None

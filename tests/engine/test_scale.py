@@ -8,6 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import invdiff
 from invdiff.backbones import mini
+from invdiff.data.near_copies import near_copy_rate
 from invdiff.engine import storage
 from invdiff.engine.hardware import seeded
 from invdiff.environments import Clues, group, grouper
@@ -57,6 +58,6 @@ def test_metrics_do_not_depend_on_their_batches(monkeypatch):
         # A third are copies, of samples that occur twice and in different batches.
         generated = torch.cat([real[:100] + 0.01, torch.randn(200, 16) + 0.5])
     whole = metrics.frechet_distance(generated, real, weights)
-    monkeypatch.setattr(metrics, "VALUES_AT_ONCE", 1)
+    monkeypatch.setattr("invdiff.engine.batches.VALUES_AT_ONCE", 1)
     assert metrics.frechet_distance(generated, real, weights) == pytest.approx(whole, rel=1e-9)
-    assert metrics.near_copy_rate(generated, torch.cat([real, real[:100]])) == pytest.approx(1 / 3)
+    assert near_copy_rate(generated, torch.cat([real, real[:100]])) == pytest.approx(1 / 3)

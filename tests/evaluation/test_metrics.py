@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
+from invdiff.data.near_copies import near_copy_rate
 from invdiff.data.shares import bias_floor, bias_scores
 from invdiff.encoders import vgg
 from invdiff.encoders.inception import layers
 from invdiff.errors import InvdiffError
 from invdiff.evaluation.judges.features import load_extractor
-from invdiff.evaluation.metrics import covered_share, frechet_distance, kernel_distance, near_copy_rate
+from invdiff.evaluation.metrics import covered_share, frechet_distance, kernel_distance
 from tests.data.make_metric_references import KEPT, REFERENCES, features, image, weights_for
 
 EXPECTED = json.loads(REFERENCES.read_bytes())

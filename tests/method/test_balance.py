@@ -14,10 +14,11 @@ from invdiff.environments import Environments, Factor, find_environments
 from invdiff.errors import InvdiffError
 from invdiff.evaluation.measuring import before_and_after, evaluate
 from invdiff.method import debias, rebalancing
-from invdiff.method.calibration import Trial
 from invdiff.method.checks import harm, lowest_useful_level
+from invdiff.method.classifier import JudgeObserver
 from invdiff.method.guidance import GuideConfig
 from invdiff.method.sampling import base_sampler
+from invdiff.method.trials import Seen, Trial
 from invdiff.settings import Settings
 from tests.toy import SPREAD, Mixture, mixture_data
 
@@ -219,10 +220,10 @@ def test_a_poor_judge_does_not_excuse_a_guide_that_barely_helps():
     def verdict(moved, spoilt):
         seen = [prompts ^ (torch.arange(2000) < 2000 * share) for share in (moved + spoilt, moved)]
         before, after = (
-            Trial(prompts, prompts, prompts[:, None], config),
-            Trial(prompts, seen[0], seen[1][:, None], config),
+            Trial(prompts, None, Seen(prompts[:, None], prompts == prompts), prompts, config),
+            Trial(prompts, None, Seen(seen[1][:, None], seen[0] == prompts), prompts, config),
         )
-        return harm(before, after, judge, Dataset(environments, prompts, prompts), environments)
+        return harm(before, after, JudgeObserver(None, judge, Dataset(environments, prompts, prompts), environments))
 
     assert verdict(moved=0.5, spoilt=0) is None
     assert "fewer of its samples matched" in verdict(moved=0.02, spoilt=0.1)

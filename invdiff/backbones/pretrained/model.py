@@ -27,7 +27,16 @@ from invdiff.errors import InvdiffError
 # Weights × positions: 6e7 for a toy model, 4e10 for a DDPM of CIFAR-10 and 3.5e12 for Stable Diffusion 1.4.
 LARGE = 1e9
 SMALL_BUDGET = Budget(trial_samples=500, profile_levels=())
-LARGE_BUDGET = Budget(8, sampling_batch=16, trial_samples=160, band_rows=32, profile_levels=())
+LARGE_BUDGET = Budget(
+    8,
+    16,
+    trial_samples=128,
+    evaluation_looks=1,
+    least_for_a_prompt=8,
+    shown_samples=20,
+    band_rows=32,
+    profile_levels=(),
+)
 # On each side of guidance, a batch takes at most this share of an accelerator's memory.
 SAMPLING_BATCHES, SAMPLING_SHARE = (16, 32, 64), 0.25
 # More is no faster, and its activations would pass the 2³¹ values that some kernels take.

@@ -1,7 +1,7 @@
 """Reading the catalogue's attributes, or the user's own, off pictures' embeddings."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 
 import torch
@@ -88,6 +88,13 @@ class Vocabulary:
             (self.encoder.clip.scale * embeddings @ self._of(one).T).logsumexp(1) for one in (texts.yes, texts.no)
         )
         return (yes > no) & (prompts.bincount((yes > no).float()) >= LEAST_SHOWING * prompts.bincount())[prompts]
+
+    def reader(self, like: Tensor) -> Callable[[Tensor], dict[str, Tensor]]:
+        """From embeddings [N, D] of pictures `like` these, to each attribute's log-chances [N, values]."""
+        self._embed_words(self._subject(like))
+        return lambda embeddings: {
+            name: self._readings(embeddings, entry, parts).mean(0).log_softmax(1) for name, entry, parts in self.entries
+        }
 
     def read(
         self, embeddings: Tensor, prompts: Tensor, captions: Sequence[str]

@@ -19,7 +19,7 @@ GAP = 2
 MARGIN = 16
 HEADING = 28
 LONGEST_LABEL = 28
-SHOWN_PROMPTS = 12
+FEWEST_PROMPTS_SHOWN = 4
 SAMPLES_SHOWN = 10
 EXAMPLES_SHOWN = 20
 Decoder = Callable[[Tensor], Tensor]
@@ -51,12 +51,13 @@ def draw_grid(labels: Sequence[str], panels: Mapping[str, Sequence[Tensor]]) -> 
 
 
 def sample_grid(sampler: Sampler, prompt_names: Sequence[str], seed: int, decode: Decoder) -> Image.Image:
-    # A costly model shows no more than one look of its calibration takes, shared between the panels.
-    most = min(SHOWN_PROMPTS * SAMPLES_SHOWN, sampler.base.budget.trial_samples // 2)
-    names = prompt_names[: max(1, most // SAMPLES_SHOWN)]
-    prompts = sampler.each_prompt(SAMPLES_SHOWN)[: len(names) * SAMPLES_SHOWN]
+    budget = sampler.base.budget
+    most = min(budget.shown_samples, budget.trial_samples // 2)
+    each = min(SAMPLES_SHOWN, most // min(len(prompt_names), FEWEST_PROMPTS_SHOWN))
+    names = prompt_names[: most // each]
+    prompts = sampler.each_prompt(each)[: len(names) * each]
     models = {"Before": sampler.unguided(), "After": sampler} if sampler.guidance else {"Base model": sampler}
-    panels = {heading: decode(model.sample(prompts, seed)).split(SAMPLES_SHOWN) for heading, model in models.items()}
+    panels = {heading: decode(model.sample(prompts, seed)).split(each) for heading, model in models.items()}
     return draw_grid(names, panels)
 
 

@@ -11,11 +11,10 @@ from invdiff.engine.hardware import seeded
 from invdiff.engine.processes import process_count
 from invdiff.method.guidance import Guidance, GuideConfig
 from invdiff.settings.images import ImageSettings
+from invdiff.tasks.image.pretrained.base import TRAINING_BYTES
 
-# Calibration and the harm check take about five looks, and evaluation two of twice the size.
-LOOKS = {True: 9, False: 2}
-# A gradient and the optimiser's two moments, in float32.
-TRAINING_BYTES = 12
+# Calibration and the harm check take about five looks, and words about two.
+LOOKS, LOOKS_WITH_WORDS = 5, 2
 
 
 def memory_in_use(device: torch.device) -> int:
@@ -26,13 +25,13 @@ def rounded_time(seconds: float) -> str:
     return f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{max(1, round(seconds / 60))} minute(s)"
 
 
-def estimate(base: Pretrained, settings: ImageSettings, images: int, train_guide: bool) -> str:
-    """`images` is how many the fit learns from."""
+def estimate(base: Pretrained, settings: ImageSettings, images: int, guided: bool, by_words: bool) -> str:
+    """`images` is how many the fit learns from. `by_words` says that words are tried before any training."""
     rows, device = min(base.piece, base.budget.batch_size), base.device
     noisy, level = torch.zeros(rows, *base.shape, device=device), torch.ones(rows, device=device)
     conditions, memory = base.texts.number([""] * rows).to(device), [memory_in_use(device)]
 
-    def seconds_a_row(step: Callable[[], torch.Tensor]) -> float:
+    def seconds_a_row(step: Callable[[], torch.Tensor], rows: int = rows) -> float:
         # A first call also sets kernels up, which shows unless the step is slow anyway.
         for _ in range(2):
             started = perf_counter()
@@ -50,17 +49,26 @@ def estimate(base: Pretrained, settings: ImageSettings, images: int, train_guide
         return loss
 
     with torch.no_grad():
-        denoising = base.sampling_steps * seconds_a_row(lambda: base.predict(noisy, level, conditions))
+        # Sampling fits more rows into a pass than training does. On a CPU, more are no faster.
+        at_once = rows if device.type == "cpu" else min(base.pieces.inference, 2 * base.budget.sampling_batch)
+        inputs = [one[:1].expand(at_once, *one.shape[1:]) for one in (noisy, level, conditions)]
+        denoising = base.sampling_steps * seconds_a_row(lambda: base.predict(*inputs), at_once)
         looking = seconds_a_row(lambda: base.perceive(noisy.cpu()))
     sample = denoising * (2 if settings.guidance_scale > 1 else 1) + looking
-    seconds = images * (looking if settings.data else denoising + 2 * looking)
-    seconds += LOOKS[train_guide] * base.budget.trial_samples * sample
+    looks = base.budget.evaluation_looks * (1 + guided) + guided * (LOOKS_WITH_WORDS if by_words else LOOKS)
+    seconds = images * (looking if settings.data else sample + looking) + looks * base.budget.trial_samples * sample
     seconds += (settings.base_steps or 0) * base.budget.batch_size * 3 * denoising / base.sampling_steps
-    if train_guide:
+    training = 0.0
+    if guided and settings.guide != "words":
         with seeded(0):
-            config = GuideConfig(size=settings.training_guide_size, rank=settings.lora_rank, delta=1, shares=[[[1]]])
-            guidance = Guidance(base, config)
+            guidance = Guidance(base, GuideConfig.to_train(settings).model_copy(update={"shares": [[[1]]]}))
             guidance.guide.train().unfreeze()
-            seconds += settings.steps * base.budget.batch_size * seconds_a_row(learn)
-    duration = rounded_time(seconds / process_count())
-    return f"Estimated cost on this {device.type}: {duration}, {max(memory) / 1e9:.1f} GB of memory."
+            training = settings.steps * base.budget.batch_size * seconds_a_row(learn)
+
+    def duration(seconds: float) -> str:
+        return rounded_time(seconds / process_count())
+
+    cost = f"Estimated cost on this {device.type}: {duration(seconds + training * (not by_words))}"
+    if_trained = training + LOOKS_WITH_WORDS * base.budget.trial_samples * sample
+    more = f" If words are not enough, training adds {duration(if_trained)}." if by_words and training else ""
+    return f"{cost}, {max(memory) / 1e9:.1f} GB of memory.{more}"

@@ -13,16 +13,13 @@ from torch.nn import functional as F
 from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.data import Dataset
 from invdiff.data.examples import NO_PROMPT, SAMPLES_PER_PROMPT, Examples, are_classes, check_distinct, numbered
-from invdiff.data.pixels import as_tensor, is_blank, to_pictures
+from invdiff.data.pixels import as_tensor
 from invdiff.engine.batches import shared_out
 from invdiff.engine.cache import Record, cached, digest
-from invdiff.engine.journal import Journal
 from invdiff.engine.storage import collect
 from invdiff.errors import InvdiffError
-from invdiff.method.sampling import Sampler
 from invdiff.readers.images.files import read_image
 from invdiff.readers.images.listing import Listing
-from invdiff.runs.image_folder import write_captioned
 
 MOST_CAPTION_GROUPS = 20
 
@@ -57,7 +54,7 @@ def central_captions(meanings: Tensor, texts: list[str]) -> list[str]:
 def group_captions(base: Pretrained, captions: list[str], known: list[str] | None) -> tuple[list[str], Tensor]:
     """The prompts, and each caption's number among them. `known` are those of an earlier fit."""
     texts, numbers = numbered(captions)
-    if are_classes(captions) or len(texts) == 1:
+    if are_classes(captions) or len(texts) == 1 or set(texts) <= set(known or ()):
         return texts, numbers
     meanings = F.normalize(base.texts.meanings(base.texts.number(texts)))
     prompts = known or central_captions(meanings, texts)
@@ -97,21 +94,3 @@ def encoded(base: Pretrained, listing: Listing, examples: Examples) -> Examples:
     samples, percepts = encode_files(base, listing.paths)
     data = Dataset(samples, examples.data.conditions, examples.data.prompts, percepts, examples.data.bank)
     return replace(examples, data=data, contents=listing.fingerprint())
-
-
-def generate_images(base: Pretrained, prompts: list[str], num: int, seed: int, folder: Path, journal: Journal) -> int:
-    """Write an image folder of the base's own samples, and return how many the safety checker blanked.
-
-    Classifier-free guidance would suppress the few exceptions that a guide learns from, so there is none.
-    """
-    sampler = Sampler(base, base.shape, base.texts.number(prompts), journal=journal)
-    numbers = sampler.each_prompt(num)
-    images = (image for batch in sampler.batches(numbers, seed) for image in base.screened(base.decode(batch)).split(1))
-    pairs = zip(images, numbers.tolist(), strict=True)
-    folder.mkdir()
-    written = write_captioned(
-        folder, ((to_pictures(image)[0], prompts[one]) for image, one in pairs if not is_blank(image))
-    )
-    if not written:
-        raise InvdiffError("The model's safety checker blanked every image, so there is nothing to learn from.")
-    return len(numbers) - written

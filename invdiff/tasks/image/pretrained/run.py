@@ -1,40 +1,47 @@
 """A run of a pretrained pipeline, which stays where it is and is loaded when first needed."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from pydantic import Field
+from safetensors.torch import load_file
 from torch import Tensor
 
 from invdiff.backbones.pretrained.attachment import Attachment, attach
 from invdiff.backbones.pretrained.families import network_of
 from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.backbones.pretrained.pipelines import load_pipeline, matches
+from invdiff.backbones.pretrained.sources import own_copy
 from invdiff.data import Dataset
-from invdiff.data.examples import Examples, label_columns
+from invdiff.data.examples import NO_PROMPT, Examples, label_columns
 from invdiff.data.pixels import check_images, is_blank
 from invdiff.denoiser import Denoiser
+from invdiff.encoders.words.scope import Ruling, Scope
 from invdiff.engine.journal import Journal
-from invdiff.errors import InvdiffError
+from invdiff.errors import InvdiffError, reading
 from invdiff.evaluation.figures import Evaluation, Metric
 from invdiff.evaluation.measuring import draw
 from invdiff.method.guidance import GuideConfig, Shares
+from invdiff.method.made import Made
 from invdiff.method.sampling import Sampler
-from invdiff.runs.folder import BASE_SAMPLES, check_unchanged
+from invdiff.readers.text import tidy
+from invdiff.runs.folder import BASE_SAMPLES, EXCEPTIONS_FILE, check_unchanged
 from invdiff.runs.run import read_record
 from invdiff.runs.weights import load_base, load_guidance
+from invdiff.settings.backbones import IN_MEMORY, is_pipeline
 from invdiff.settings.images import ImageSettings
-from invdiff.settings.paths import StrPath
-from invdiff.settings.requests import AttachRequest, SampleRequest
+from invdiff.settings.requests import AttachRequest, Balancing, SampleRequest
 from invdiff.tasks.image.image_set import list_data
 from invdiff.tasks.image.picture_run import PictureManifest, PictureRun
 from invdiff.tasks.image.pretrained.base import as_base, explaining_memory, freeze
+from invdiff.tasks.image.pretrained.blind_lora import as_exported
 from invdiff.tasks.image.pretrained.examples import captions_of, encoded, unencoded
-from invdiff.tasks.image.pretrained.export import as_exported
+from invdiff.tasks.image.pretrained.scoping import scope_of
 
 log = logging.getLogger(__name__)
 
@@ -46,19 +53,24 @@ class PretrainedManifest(PictureManifest):
     signature: list[float]
     """That of the UNet that the guide was trained for, which differs after fine-tuning."""
     export_scale: float | None = None
+    reads_words: bool = True
+    stating: list[int] = Field(default_factory=list)
+    """Prompts that the fit left out because they state a value themselves."""
+    guide_files: list[str] = Field(default_factory=list)
 
 
 class PretrainedRun(PictureRun[PretrainedManifest]):
-    def __init__(self, path: Path, manifest: PretrainedManifest, base: Pretrained | None = None) -> None:
+    def __init__(
+        self, path: Path, manifest: PretrainedManifest, base: Pretrained | None = None, source: Any = None
+    ) -> None:
         super().__init__(path, manifest)
-        self.source = manifest.settings.backbone
+        self.source: Any = source if is_pipeline(source) else str(source or manifest.settings.backbone)
         if base is not None:
             self.base = base
 
     @classmethod
-    def load(cls, folder: Path, source: StrPath | None = None) -> "PretrainedRun":
-        run = cls(folder, read_record(folder, PretrainedManifest))
-        run.source = str(source or run.source)
+    def load(cls, folder: Path, source: Any = None) -> "PretrainedRun":
+        run = cls(folder, read_record(folder, PretrainedManifest), source=source)
         run.factors = run._read_factors()
         return run
 
@@ -68,7 +80,9 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
 
     def _load_pipeline(self, **options: Any) -> Any:
         check_unchanged(self.path, self.stamp)
-        pipeline = load_pipeline(self.source, **options)
+        if self.source == IN_MEMORY:
+            raise InvdiffError(f"{self.path} was fitted on a pipeline in memory. Pass it as invdiff.load's backbone.")
+        pipeline = own_copy(self.source) if is_pipeline(self.source) else load_pipeline(self.source, **options)
         self._check_base(network_of(pipeline), self.manifest.original, f"That was {self.manifest.settings.backbone}.")
         if self.manifest.settings.base_steps:
             load_base(self.path, network_of(pipeline))
@@ -99,7 +113,8 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
 
     @property
     def inputs(self) -> list[Path]:
-        return [*super().inputs, *filter(Path.is_absolute, [Path(self.source)])]
+        named = [] if is_pipeline(self.source) else [Path(self.source)]
+        return [*super().inputs, *filter(Path.is_absolute, named)]
 
     def decode(self, samples: Tensor) -> Tensor:
         return self.base.decode(samples)
@@ -120,6 +135,13 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
             label_columns(listing, settings.attributes),
         )
         return encoded(self.base, listing, unencoded(self.base, listing, captions, columns, self.prompts))
+
+    def _made(self) -> Made | None:
+        if EXCEPTIONS_FILE not in self.manifest.guide_files:
+            return None
+        with reading(self.path / EXCEPTIONS_FILE) as path:
+            saved = load_file(path)
+            return Made(saved["samples"], saved["prompts"], saved["labels"])
 
     def _unblanked(self, drawn: Dataset) -> Dataset:
         if not self.base.has_safety_checker:
@@ -146,27 +168,70 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
                     evaluation.metrics[f"exported_{key}"] = metric
         return evaluation
 
-    def attach(self, pipeline: Any, delta: float | None = None) -> Attachment:
-        """Put the guide on a diffusers pipeline, until `invdiff.detach` or the end of a `with` block."""
+    def attach(
+        self, pipeline: Any, delta: float | None = None, balance: Balancing | Mapping[str, Balancing] = "auto"
+    ) -> Attachment:
+        """Put the guide on a diffusers pipeline, until `invdiff.detach` or the end of a `with` block.
+
+        `balance` overrides what `explain` says: for all prompts, or for those of a mapping.
+        """
         check_unchanged(self.path, self.stamp)
-        settings, request = self.manifest.settings, AttachRequest.parse({"delta": delta})
+        settings, request = self.manifest.settings, AttachRequest.parse({"delta": delta, "balance": balance})
         advice = (
             "Its base was fine-tuned: use run.pipeline()." if settings.base_steps else f"That was {settings.backbone}."
         )
         self._check_base(network_of(pipeline), self.manifest.signature, advice)
         if self.manifest.guide is None:
             raise InvdiffError(f"{self.path} holds no guide. {self.findings[0]}")
-        config: GuideConfig = self.manifest.guide.model_copy(update=request.model_dump(exclude_none=True))
+        config: GuideConfig = self.manifest.guide.model_copy(
+            update=request.model_dump(include={"delta"}, exclude_none=True)
+        )
         # A view of the user's pipeline, from which the guide takes its shape. Nothing in it is moved or frozen.
         base = Pretrained(pipeline, balanced=settings.rules.balances, side=self.manifest.side)
         guidance = load_guidance(self.path, base, config)
         assert guidance
-        return attach(guidance, self._shares_for, self.prompts)
+        by_prompt = {} if isinstance(balance, str) else {tidy(text): one for text, one in balance.items()}
+        otherwise: Balancing = balance if isinstance(balance, str) else "auto"
+        for one in (otherwise, *by_prompt.values()):
+            self.shares_for(None, one)  # What cannot be done is refused now, and not inside a pipeline's call.
+        if self.scope and otherwise == "auto":
+            self.scope.prepare()
 
-    def _shares_for(self, text: str | None) -> Shares:
-        assert self.manifest.guide
-        prompt = None if text is None else self._find_prompt(text)
-        return [factor[0] if any(factor[0]) else None for factor in self.manifest.guide.shares_of([prompt])]
+        def shares_for(text: str | None) -> Shares:
+            return self.shares_for(text, by_prompt.get(tidy(text or ""), otherwise))
+
+        return attach(guidance, shares_for, self.prompts)
+
+    @cached_property
+    def scope(self) -> Scope | None:
+        """None where prompts are no words."""
+        manifest, guide = self.manifest, self.manifest.guide
+        if not (guide and guide.shares and manifest.reads_words) or self.prompts == [NO_PROMPT]:
+            return None
+        kept = [self.prompts[one] for one in guide.kept if one not in manifest.stating]
+        return scope_of(manifest.settings, {one.source: one.names for one in manifest.factors}, self.prompts, kept)
+
+    def explain(self, prompt: str) -> dict[str, Ruling]:
+        """What the guide does with `prompt`, and why, for each attribute that it balances."""
+        if self.manifest.guide is None:
+            raise InvdiffError(f"{self.path} holds no guide. {self.findings[0]}")
+        if not self.manifest.guide.shares:
+            rulings = [Ruling("balance", "the paper's recipes act on every prompt")] * len(self.manifest.factors)
+        elif self.scope:
+            rulings = self.scope.read(tidy(prompt))
+        elif (number := self._find_prompt(prompt)) is None and self.prompts != [NO_PROMPT]:
+            rulings = [Ruling("unrelated", "the guide was not fitted on it")] * len(self.manifest.factors)
+        elif number in self.manifest.guide.kept:
+            rulings = [Ruling("kept", "it is one of the kept prompts")] * len(self.manifest.factors)
+        else:
+            rulings = [Ruling("balance", "the guide was fitted on it")] * len(self.manifest.factors)
+        return {one.source: ruling for one, ruling in zip(self.manifest.factors, rulings, strict=True)}
+
+    def shares_for(self, text: str | None, balance: Balancing = "auto") -> Shares:
+        if balance != "auto" or text is None or not self.manifest.settings.rules.balances:
+            return super().shares_for(text, balance)
+        pairs = zip(super().shares_for(text, "always"), self.explain(text).values(), strict=True)
+        return [shares if ruling.action == "balance" else None for shares, ruling in pairs]
 
     def pipeline(self, **options: Any) -> Any:
         """A new diffusers pipeline with the guide on it. `options` go to `from_pretrained`."""

@@ -1,6 +1,7 @@
 """A pretrained pipeline, with images or with prompts alone."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,23 @@ from torch import nn
 
 from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.backbones.pretrained.pipelines import load_pipeline, signature, usual_guidance_scale
+from invdiff.backbones.pretrained.sources import own_copy
 from invdiff.data import Dataset
 from invdiff.data.environments import Environments
 from invdiff.data.examples import label_columns
 from invdiff.data.pixels import check_images
 from invdiff.engine.journal import Journal
-from invdiff.errors import InvdiffError
-from invdiff.method.balance import Outcome
+from invdiff.environments.grouper import ENCODER_VIEW
+from invdiff.errors import InvdiffError, some_of
+from invdiff.method.balance import Balance, Outcome
+from invdiff.method.worded import WordedBalance, Words
 from invdiff.pipeline import Job
 from invdiff.prompted.aim import Aim, kept_prompts
 from invdiff.prompted.task import PromptedTask
 from invdiff.readers.text import tidy
-from invdiff.runs.folder import BASE_SAMPLES, LORA_FILE
+from invdiff.runs.folder import BASE_SAMPLES, EXCEPTIONS_FILE, LORA_FILE
+from invdiff.runs.weights import save_weights
+from invdiff.settings.backbones import is_pipeline
 from invdiff.settings.images import ImageSettings
 from invdiff.settings.method import GUIDE_SIZES
 from invdiff.tasks.image.image_set import list_data
@@ -33,17 +39,24 @@ from invdiff.tasks.image.looking import (
     without_blanks,
 )
 from invdiff.tasks.image.pretrained.base import as_base, freeze
+from invdiff.tasks.image.pretrained.blind_lora import best_scale, lora_of
+from invdiff.tasks.image.pretrained.by_words import WordsObserver, named_factors, wordings_for
+from invdiff.tasks.image.pretrained.drawing import Drawing, first_count, full_count
 from invdiff.tasks.image.pretrained.estimate import estimate
-from invdiff.tasks.image.pretrained.examples import captions_of, check_truncation, encoded, generate_images, unencoded
-from invdiff.tasks.image.pretrained.export import best_scale, lora_of
+from invdiff.tasks.image.pretrained.examples import captions_of, check_truncation, encoded, unencoded
+from invdiff.tasks.image.pretrained.portable import write_portable
 from invdiff.tasks.image.pretrained.run import PretrainedManifest, PretrainedRun
+from invdiff.tasks.image.pretrained.scoping import scope_of
 
-# A large model's batches are small, so it takes more of them.
+# A large model's batches are small, so a network takes more of them. A learnt condition has far less to learn.
 LARGE_MODEL_STEPS = 2000
-IMAGES_A_PROMPT = {"small": 300, "large": 100}
 ONE_PROMPT = (
     "A shortcut shows only across two or more prompts. With one, name the environments: "
     '--environments "NAME=VALUE|VALUE", COLUMN or FILE.csv.'
+)
+NO_WORDS = (
+    "--guide words needs a model that reads text, an encoder that can see what it draws, and environments that "
+    'words name: "auto", or "NAME=VALUE|VALUE".'
 )
 
 log = logging.getLogger(__name__)
@@ -52,36 +65,54 @@ log = logging.getLogger(__name__)
 def with_defaults(settings: ImageSettings, base: Pretrained) -> ImageSettings:
     """The settings that the user left to the model."""
     defaults: dict[str, object] = {"guidance_scale": usual_guidance_scale(base.pipeline)}
-    if base.large:
+    if settings.learns_condition and not base.texts.conditional:
+        settings = settings.model_copy(update={"guide_size": GUIDE_SIZES["15M"]})
+    if base.large and not settings.learns_condition:
         defaults["steps"] = LARGE_MODEL_STEPS
     defaults = {name: value for name, value in defaults.items() if name not in settings.model_fields_set}
-    if settings.rules.balances and not (settings.guide_size or settings.lora_rank or settings.full):
-        defaults["guide_size"] = GUIDE_SIZES["15M"]
-    if settings.prompts and not settings.num:
-        defaults["num"] = IMAGES_A_PROMPT["large" if base.large else "small"]
     if not base.texts.conditional and (settings.prompts or settings.guidance_scale > 1):
         raise InvdiffError("This model takes no prompts and no guidance scale. Give it labelled images with --data.")
+    if settings.guidance_scale > 1 and not base.family.has_empty:
+        raise InvdiffError("This model has no empty prompt, so its guidance scale must be at most 1.")
     return settings.model_copy(update=defaults)
 
 
 class PretrainedTask(PromptedTask[PretrainedRun]):
     base: Pretrained
     settings: ImageSettings
+    drawing: Drawing | None = None
+    found: Environments | None = None
+    stating: Sequence[int] = ()
 
-    def __init__(self, settings: ImageSettings) -> None:
-        self.base = as_base(load_pipeline(settings.backbone), settings)
+    def __init__(self, settings: ImageSettings, backbone: Any) -> None:
+        self.source = backbone
+        pipeline = own_copy(backbone) if is_pipeline(backbone) else load_pipeline(backbone, must_fit=True)
+        self.base = as_base(pipeline, settings)
         self.settings = settings = with_defaults(settings, self.base)
         self.original = signature(self.base.network)
         if not settings.base_steps:
             freeze(self.base, settings)
+        self.prompts = sorted(set(map(tidy, settings.prompts or ())))
         if settings.data:
             self._read(Path(settings.data))
-            return
-        self.prompts = sorted(set(map(tidy, settings.prompts or ())))
-        kept_prompts(settings.keep, self.prompts)
-        check_truncation(self.base, self.prompts)
-        if vocabulary := load_vocabulary(settings, self.base.side):
-            vocabulary.encoder.check_prompts(self.prompts)
+            self.vocabulary = vocabulary_for(settings, self.listing.paths, self.aim)
+        else:
+            kept_prompts(settings.keep, self.prompts)
+            check_truncation(self.base, self.prompts)
+            self.vocabulary = load_vocabulary(settings, self.base.side)
+            if self.vocabulary:
+                self.vocabulary.encoder.check_prompts(self.prompts)
+        if len(self.prompts or self.examples.prompts) < 2 and not (settings.named_environments or self.vocabulary):
+            raise InvdiffError(ONE_PROMPT)
+        if settings.guide == "words" and not self.has_words:
+            raise InvdiffError(NO_WORDS)
+
+    @property
+    def has_words(self) -> bool:
+        """Whether exceptions can be asked for, and then recognised."""
+        settings = self.settings
+        by_words = settings.rules.balances and not (settings.labelled_environments or settings.environment_count)
+        return bool(by_words and self.vocabulary and self.base.texts.takes_words)
 
     def _read(self, folder: Path) -> None:
         base, settings = self.base, self.settings
@@ -91,36 +122,91 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
         blank = check_images(listing.paths)
         self.listing = listing = without_blanks(listing, blank)
         self.captions = captions_of(base, listing, settings.caption_column)
-        examples = unencoded(base, listing, self.captions, label_columns(listing, settings.label_columns))
+        examples = unencoded(base, listing, self.captions, label_columns(listing, settings.label_columns), self.prompts)
         self.examples = replace(examples, left_out=int(blank.sum()))
         check_truncation(base, examples.prompts)
         self.aim = Aim.of(settings, self.examples)
-        if len(examples.prompts) < 2 and not settings.named_environments:
-            raise InvdiffError(ONE_PROMPT)
-        self.vocabulary = vocabulary_for(settings, listing.paths, self.aim)
 
-    def _generate(self, job: Job) -> list[str]:
-        """With prompts alone, the base draws its own data. It gives sentences for the findings."""
-        settings, folder = self.settings, job.scratch / BASE_SAMPLES
-        assert settings.num
-        log.info(f"Generating {settings.num} images for each of {len(self.prompts)} prompts.")
-        blanks = generate_images(self.base, self.prompts, settings.num, settings.seed + 20, folder, job.journal)
-        self._read(folder)
-        return [f"The safety checker blanked {blanks} of the base's samples, which were left out."] if blanks else []
+    def _look(self) -> None:
+        notes = list[str]()
+        if self.vocabulary:
+            sight = look_at(self.listing.paths)
+            self.clues, notes = read_clues(sight, self.vocabulary, self.settings, self.examples, self.captions)
+        self.notes = [*notes, *blank_notes(self.examples)]
+        self.examples, self.found = encoded(self.base, self.listing, self.examples), None
+
+    def _draw(self, drawing: Drawing, count: int) -> None:
+        drawing.grow_to(count)
+        self._read(drawing.folder)
+        self._look()
+        if drawing.blanked:
+            blanks = f"The safety checker blanked {drawing.blanked} of the base's samples, which were left out."
+            self.notes = [*self.notes, blanks]
+
+    def _generate(self, job: Job) -> None:
+        settings, most = self.settings, self.settings.num or full_count(self.base)
+
+        def drawing_at(scale: float) -> Drawing:
+            return Drawing(self.base, self.prompts, scale, settings.seed + 20, job.scratch / BASE_SAMPLES, job.journal)
+
+        if self.has_words:
+            self._draw(drawing := drawing_at(settings.guidance_scale), settings.num or first_count(len(self.prompts)))
+            while (found := self.group(self.examples.data)).verdict == "inconclusive" and drawing.count < most:
+                self._draw(drawing, min(most, 2 * drawing.count))
+            if not job.guided or found.objection or named_factors(found) or settings.guide == "words":
+                self.drawing = drawing
+        if self.drawing is None:
+            # Exceptions that cannot be asked for must turn up, and classifier-free guidance suppresses them.
+            self._draw(drawing := drawing_at(1.0), most)
+        self.settings = settings.model_copy(update={"num": drawing.count})
 
     def encode(self, job: Job) -> Dataset:
         base, settings = self.base, self.settings
-        count = len(self.captions) if settings.data else len(self.prompts) * (settings.num or 0)
-        log.warning(estimate(base, settings, count, job.guided))
+        each = settings.num or (first_count(len(self.prompts) or 1) if self.has_words else full_count(base))
+        count = len(self.captions) if settings.data else len(self.prompts) * each
+        log.warning(estimate(base, settings, count, job.guided, self.has_words and settings.tries_words))
         job.journal.depend_on(base.encoding_key, base.texts.model_key, dict(base.pipeline.scheduler.config))
-        blanked, notes = [] if settings.data else self._generate(job), list[str]()
-        if self.vocabulary:
-            sight = look_at(self.listing.paths)
-            self.clues, notes = read_clues(sight, self.vocabulary, settings, self.examples, self.captions)
-        self.notes = [*notes, *blank_notes(self.examples), *blanked]
-        self.examples = encoded(base, self.listing, self.examples)
+        if settings.data:
+            self._look()
+        else:
+            self._generate(job)
         job.journal.depend_on(base.texts.texts)
         return self.examples.data
+
+    def group(self, data: Dataset) -> Environments:
+        self.found = self.found or super().group(data)
+        return self.found
+
+    def _stating(self, environments: Environments) -> list[int]:
+        """The prompts that ask for a value themselves, and so have nothing to balance."""
+        prompts, factors = self.examples.prompts, {one.source: one.names for one in environments.factors}
+        if environments.objection or not (self.base.texts.takes_words and self.settings.rules.balances):
+            return []
+        scope = scope_of(self.settings, factors, prompts)
+        stating = [row for row, text in enumerate(prompts) if any(one.action == "stated" for one in scope.read(text))]
+        if stating:
+            named = some_of([repr(prompts[row]) for row in stating])
+            self.notes = [*self.notes, f"These prompts state a value, which the guide obeys: {named}."]
+        return stating
+
+    def goal(self, data: Dataset, environments: Environments, journal: Journal) -> Balance:
+        settings, self.stating = self.settings, self._stating(environments)
+        arguments = self.base, data, environments, settings, self.aim.wanted, [*self.aim.kept, *self.stating], journal
+        findings = [one.finding for one in named_factors(environments)] if self.has_words else []
+        if environments.objection or not (findings and self.vocabulary):
+            goal = Balance(*arguments)
+            if settings.guide == "words":
+                goal.objection = goal.objection or "words do not name what was found"
+            return goal
+        prompts, embeddings = self.examples.prompts, self.clues.views[ENCODER_VIEW]
+        words = Words(
+            [wordings_for(one, self.vocabulary.catalogue) for one in findings],
+            WordsObserver(self.base, self.vocabulary, findings, prompts, embeddings, data.prompts),
+            prompts,
+            self.drawing.rounds[0] if self.drawing and prompts == self.prompts else None,
+            settings.guide or ("auto" if settings.tries_words else "trained"),
+        )
+        return WordedBalance(words, *arguments)
 
     def train_base(self, data: Dataset, journal: Journal) -> None:
         if self.settings.base_steps:
@@ -135,9 +221,23 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
     def make_run(self, record: dict[str, Any], environments: Environments, outcome: Outcome, job: Job) -> PretrainedRun:
         base = self.base
         manifest = PretrainedManifest(
-            side=base.side, original=self.original, signature=signature(base.network), **record
+            side=base.side,
+            original=self.original,
+            signature=signature(base.network),
+            reads_words=base.texts.takes_words,
+            stating=list(self.stating),
+            **record,
         )
-        if (lora := lora_of(outcome.sampler)) and outcome.judge:
-            manifest.export_scale = best_scale(outcome.sampler, outcome.judge, self.settings.seed + 3)
+        run = PretrainedRun(job.folder, manifest, base, self.source)
+        if (lora := lora_of(outcome.sampler)) and outcome.observer:
+            manifest.export_scale = best_scale(outcome.sampler, outcome.observer, self.settings.seed + 3)
             lora.export_blind(job.scratch / LORA_FILE, manifest.export_scale)
-        return PretrainedRun(job.folder, manifest, base)
+        if guidance := outcome.sampler.guidance:
+            names = [one.names for one in manifest.factors]
+            manifest.guide_files = write_portable(job.scratch, guidance, run.prompts, names, run.shares_for)
+        if made := outcome.made:
+            save_weights(
+                job.scratch / EXCEPTIONS_FILE, {name: vars(made)[name] for name in ("samples", "prompts", "labels")}
+            )
+            manifest.guide_files.append(EXCEPTIONS_FILE)
+        return run

@@ -6,7 +6,7 @@ import torch
 from invdiff.backbones.pretrained.attachment import attach
 from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.method.guidance import LEFT_ALONE
-from invdiff.tasks.image.pretrained.export import write_loras
+from invdiff.tasks.image.pretrained.portable import write_loras
 from tests.tasks.image.pretrained.conftest import KINDS, NOISE, assert_near, guide_for, latents
 
 

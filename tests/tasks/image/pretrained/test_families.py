@@ -12,7 +12,7 @@ from invdiff.backbones.pretrained.families import network_of
 from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.backbones.pretrained.texts import ONE_ROW_EACH
 from invdiff.method.sampling import Sampler
-from invdiff.tasks.image.pretrained.export import write_loras
+from invdiff.tasks.image.pretrained.portable import write_loras
 from invdiff.testing import BackboneContract
 from tests.tasks.image.pretrained.conftest import assert_near, fit_unchecked, guide_for
 from tests.tasks.image.pretrained.tiny import FAMILIES, T5_TOKENS, changed, prompts_of, stock_pictures, tiny

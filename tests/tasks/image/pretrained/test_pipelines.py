@@ -17,7 +17,7 @@ from invdiff.backbones.pretrained.attachment import noise_seeds
 from invdiff.backbones.pretrained.model import Pretrained
 from invdiff.engine.hardware import seeded
 from invdiff.method.sampling import denoise
-from invdiff.tasks.image.pretrained.export import as_exported
+from invdiff.tasks.image.pretrained.blind_lora import as_exported
 from tests.conftest import PROMPTS
 from tests.tasks.image.pretrained.conftest import QUICK, fit_unchecked, latents
 from tests.test_docs import example

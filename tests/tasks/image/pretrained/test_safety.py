@@ -107,8 +107,6 @@ def test_a_run_from_prompts_opens_after_its_pictures_have_moved_and_spares_a_use
     assert (run.path / "base-samples/metadata.csv").read_text() == "mine"
 
 
-def test_errors_name_the_real_cause(pipeline, bars, tmp_path):
-    with pytest.raises(invdiff.InvdiffError, match="is a pipeline object"):
-        invdiff.fit(**QUICK, backbone=pipeline, data=bars)
+def test_errors_name_the_real_cause(bars, tmp_path):
     with pytest.raises(invdiff.InvdiffError, match=r"There is no folder .*nowhere"):
         invdiff.fit(**QUICK, backbone=tmp_path / "nowhere", data=bars)
