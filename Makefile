@@ -23,7 +23,7 @@ test-floors:
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]"
 	@# The tests compare against its networks. Its own requirements clash with ours, and are not needed for that.
 	$(BIN)/pip install --quiet --no-deps pytorchts==0.6.0
 	touch $@

@@ -3,6 +3,7 @@
 import random
 from contextlib import contextmanager, nullcontext
 from time import process_time
+from unittest.mock import patch
 
 import torch
 from diffusers import StableDiffusionPipeline, UNet2DConditionModel
@@ -15,13 +16,12 @@ from invdiff.engine.hardware import best_device
 
 STEPS = 10
 SAMPLING = {"num_inference_steps": STEPS, "guidance_scale": 7.5}
-# Stable Diffusion's own budget. The stand-in is small enough to get a larger one.
-FIT = {"task": "image", "sampling_steps": STEPS, "trial_samples": 64}
+FIT = {"task": "image", "sampling_steps": STEPS}
 OPTIONS = {
     "invdiff": {},
-    "trained": {"guide": "trained", "steps": 300, "batch_size": 16},
-    "paper": {"recipe": "paper", "num": 100, "steps": 600, "batch_size": 8},
-    "released": {"recipe": "released", "num": 100, "steps": 600, "batch_size": 8},
+    "trained": {"guide": "trained"},
+    "paper": {"recipe": "paper", "steps": 600},
+    "released": {"recipe": "released", "steps": 600},
 }
 # This rival is told the attributes, and how to ask for them.
 HINTS = {"gender": [("female", "male")], "both": [("female", "male"), ("young", "old")]}
@@ -49,15 +49,27 @@ def counting_passes():
         yield counts
 
 
+def fit_as_large(folder, **options):
+    """The stand-in is small enough to be given more samples than Stable Diffusion is."""
+    with patch("invdiff.backbones.pretrained.model.LARGE", 0):
+        invdiff.fit(backbone=folder / "model", overwrite=True, **options)
+
+
 def fit(folder, case, method, seed):
     out, started = folder / f"{case} {method} {seed}", process_time()
     with counting_passes() as counts:
         if method in OPTIONS:
-            options = FIT | OPTIONS[method] | {"seed": seed, "out": out, "overwrite": True}
-            invdiff.fit(backbone=folder / "model", prompts=prompts_of(case), **options)
+            fit_as_large(folder, prompts=prompts_of(case), seed=seed, out=out, **FIT, **OPTIONS[method])
         elif method == "SelfDebias":
             save_file(self_debias.learn(stock_pipeline(folder), prompts_of(case), seed, **SAMPLING), out)
     return {"fit_seconds": process_time() - started, "fit_passes": sum(counts)}
+
+
+def passes_of_the_readme(folder):
+    """Its command, with all 16 prompts and every default."""
+    with counting_passes() as counts:
+        fit_as_large(folder, task="image", prompts=prompts_of("gender") + prompts_of("both"), out=folder / "sixteen")
+    return sum(counts)
 
 
 def draw(folder, case, method, seed, each):
