@@ -185,7 +185,7 @@ class ForecasterContract(BackboneContract):
 
     takes_environments = False
     layout = Layout(
-        horizon=6, season=4, seasons=3, lags=[1, 4, 8], cycles=[], known_size=2, peer_size=0, series_count=1
+        horizon=6, season=4, seasons=3, lags=[1, 4], cycles=[], known_size=2, peer_size=0, series_count=1, anchored=True
     )
 
     def make(self) -> Denoiser:

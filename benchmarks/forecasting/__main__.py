@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from benchmarks.forecasting import accuracy, guidance, tables
+from benchmarks.forecasting import accuracy, cost, guidance, tables
 from benchmarks.forecasting.archive import SET_ASIDE, electricity_case, file_case
 from benchmarks.results import remembered
 
@@ -21,6 +21,8 @@ def jobs_for(part, options):
     if part in ("files", "set-aside"):
         paths = [one for one in sorted(options.files.iterdir()) if one.name.startswith(SET_ASIDE) == (part != "files")]
         return {path.name: (cache(partial(file_case, path)), accuracy.accuracy) for path in paths}
+    if part == "cost":
+        return {path.name: (partial(Path, path), cost.default_fit) for path in sorted(options.files.iterdir())}
     if part == "electricity":
         return {name: (plain, partial(accuracy.accuracy, backbone=name)) for name in ("horizon", "timegrad")}
     if part == "failing":
@@ -32,7 +34,7 @@ def jobs_for(part, options):
         return {str(domain): (plain, partial(guidance.leave_one_out, domain=domain)) for domain in range(13)}
     if part == "lockdown":
         return {"covid_load.csv": (partial(file_case, options.files / "covid_load.csv"), guidance.lockdown)}
-    return {"electricity": (plain, accuracy.speed)}
+    return {"electricity": (plain, cost.speed)}
 
 
 def results_of(part, options):

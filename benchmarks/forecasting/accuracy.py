@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 
 import numpy as np
 
@@ -65,13 +64,3 @@ def accuracy(case, seed, options, backbone="horizon"):
             both = (theirs + raced["crps"]).notnull()
             result[name] = float(raced["crps"].where(both).sum() / theirs.where(both).sum())
     return result
-
-
-def speed(case, seed, options):
-    """CPU seconds on one thread for a joint forecast of all series. The weights do not change that."""
-    task = task_for(case, seed=seed, backbone="timegrad", base_steps=5)
-    model, cutter = task.prepared().model, cutter_for(task)
-    started = time.process_time()
-    model.forecast(cutter, case.raced[:2], PATHS, seed=0)
-    ours, saved = (time.process_time() - started) / 2, run_peer("pytorch-ts", case, options, "1")
-    return {"timegrad": ours, "pytorch-ts": np.nan if saved is None else float(saved["forecast"])}

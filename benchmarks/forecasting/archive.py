@@ -59,9 +59,13 @@ def evenly(origins, most):
     return origins[np.linspace(0, len(origins) - 1, min(most, len(origins))).round().astype(int)]
 
 
+def target_of(path):
+    return {"target": name for start, name in TARGETS.items() if path.name.startswith(start)}
+
+
 def file_case(path):
     """The last fifth of the values is the test. Origins are a horizon apart, or a step if that gives too few."""
-    options = {"target": next((name for start, name in TARGETS.items() if path.name.startswith(start)), None)}
+    options = target_of(path)
     panel = panel_of(path, options)
     length, horizon = len(panel.times), default_horizon(panel.step)
     start = length - horizon * round((length - np.quantile(np.nonzero(panel.observed)[1], 1 - TEST_SHARE)) / horizon)

@@ -61,6 +61,12 @@ def speed(results):
     return table("CPU seconds for one joint forecast", ["pytorch-ts", "timegrad", "Times as fast"], [row])
 
 
+def cost(results):
+    files = results.groupby("name", sort=False)
+    rows = [[name, spread(one.seconds, ".0f"), spread(one.gigabytes, ".1f")] for name, one in files]
+    return table("A default fit", ["File", "CPU seconds", "GB"], rows)
+
+
 PARTS = {
     "files": partial(accuracy, "Files"),
     "set-aside": partial(accuracy, "Files set aside"),
@@ -69,4 +75,5 @@ PARTS = {
     "lockdown": lockdown,
     "leave-one-out": leave_one_out,
     "speed": speed,
+    "cost": cost,
 }

@@ -17,15 +17,13 @@ PATHS = 50
 DELTAS = (0.5, 1.0)
 # Validation windows lie among the training ones, so they are easier than the future, and never narrow a forecast.
 SPREADS = (1.0, 3.0)
+# The model's own spread counts as much as this many validation forecasts, of which one or two can be wild.
+PRIOR_ORIGINS = 3
 FEWEST_ORIGINS = 8
 SHORTENING, FEWEST_STEPS = 2.5, 15
 TOLERATED_HARM = 0.01
 # The chance of keeping a guide that does not help.
 FALSE_KEEP_RATE = 0.05
-
-
-def spread_for(samples: np.ndarray, truth: np.ndarray) -> float:
-    return float(np.clip(widening(samples, truth), *SPREADS))
 
 
 def thinned(places: np.ndarray, most: int) -> np.ndarray:
@@ -56,6 +54,10 @@ class Validation:
         gains = self.by_origin(gains)
         return bool(gains.mean() > stats.t.isf(FALSE_KEEP_RATE / trials, len(gains) - 1) * stats.sem(gains))
 
+    def spread_for(self, samples: np.ndarray, truth: np.ndarray) -> float:
+        evidence = self.origin_count / (self.origin_count + PRIOR_ORIGINS)
+        return float(np.clip(widening(samples, truth), *SPREADS) ** evidence)
+
     def _draw(self, model: Model) -> tuple[np.ndarray, np.ndarray]:
         samples = model.sample(self.cutter, self.places, self.paths, self.seed)
         return samples, self.cutter.take(self.cutter.panel.values, self.places)
@@ -63,7 +65,7 @@ class Validation:
     def trial(self, model: Model, calibrate: bool) -> tuple[float, np.ndarray]:
         """The factor to widen the model's forecasts by, and each window's CRPS once that is done."""
         samples, truth = self._draw(model)
-        factor = spread_for(samples, truth) if calibrate else 1.0
+        factor = self.spread_for(samples, truth) if calibrate else 1.0
         median = np.median(samples, axis=-1, keepdims=True)
         return factor, np.nansum(crps(median + factor * (samples - median), truth), axis=(1, 2))
 
@@ -73,7 +75,7 @@ class Validation:
     def trial_of_base(self, model: Model) -> tuple[float, np.ndarray]:
         """That factor, and each origin's CRPS without it, which shows how overconfident the model is."""
         samples, truth = self._draw(model)
-        return spread_for(samples, truth), self.by_origin(np.nansum(crps(samples, truth), axis=(1, 2)))
+        return self.spread_for(samples, truth), self.by_origin(np.nansum(crps(samples, truth), axis=(1, 2)))
 
     def guided(
         self, model: Model, guidance: Guidance, deltas: tuple[float, ...], calibrate: bool
