@@ -177,6 +177,15 @@ def test_one_damaged_row_in_thousands_is_left_out_and_named(read):
     assert np.flatnonzero(~panel.observed).tolist() == [4] and "row 6" in panel.notes[-1]
 
 
+def test_the_limit_counts_the_values_present(monkeypatch):
+    days = pd.date_range("2020-01-01", periods=300)
+    relay = pd.DataFrame({"day": days, "id": np.arange(300) // 10, "sales": 1.0})
+    monkeypatch.setattr("invdiff.readers.series.times.MOST_VALUES", 300)
+    assert read_panel(relay, Reading()).values.shape == (30, 300)
+    with pytest.raises(InvdiffError, match="301 rows in 30 series"):
+        read_panel(pd.concat([relay, relay[:1].assign(id=1)]), Reading())
+
+
 def test_the_clock_follows_a_named_zone(read):
     days = read("t,y\n2020-01-25T14:00:00Z,1\n2020-01-26T14:00:00Z,2\n", timezone="Australia/Brisbane")
     assert days.clock[0] == pd.Timestamp("2020-01-26")

@@ -32,7 +32,7 @@ class Anchor(nn.Module):
         # Each weight changes smoothly with the lead.
         self.by_lead = torch.stack([torch.ones(layout.horizon), 0.7**leads, 1 - leads / layout.horizon], dim=1)
         self.register_buffer("weights", torch.zeros(len(self.spans) + 2 * len(periods) + 3, 3))
-        self.register_buffer("hint_weights", torch.zeros(2, len(self.weights) + layout.known_size))
+        self.register_buffer("hint_weights", torch.zeros(2, len(self.weights) + layout.common_size + layout.known_size))
 
     def features(self, past: Tensor, profile: Tensor) -> Tensor:
         """[B, horizon, K], from the anomalies [B, history] and the profile [B, 1 + horizon]."""
@@ -46,13 +46,16 @@ class Anchor(nn.Module):
     def forward(self, past: Tensor, profile: Tensor) -> Tensor:
         return (self.features(past, profile) * (self.by_lead @ self.weights.cpu().T)).sum(2)
 
-    def with_known(self, past: Tensor, profile: Tensor, known: Tensor) -> Tensor:
-        """The features, and what is `known` [B, horizon, C] in units of the window's usual anomaly."""
-        return torch.cat([self.features(past, profile), known * past.abs().mean(1)[:, None, None]], dim=2)
+    def with_known(self, past: Tensor, profile: Tensor, peers: Tensor, known: Tensor) -> Tensor:
+        """The features, then what is common and what is `known` [B, horizon, C] in units of the usual anomaly."""
+        common = peers[:, None, : self.layout.common_size].expand(-1, self.layout.horizon, -1)
+        others = torch.cat([common, known], dim=2) * past.abs().mean(1)[:, None, None]
+        return torch.cat([self.features(past, profile), others], dim=2)
 
-    def hint(self, past: Tensor, profile: Tensor, known: Tensor, blind: Tensor) -> Tensor:
-        """What `known` adds to the forecast: [B, horizon]. Windows that are `blind` [B] use no covariate."""
-        return (self.with_known(past, profile, known) @ self.hint_weights.cpu()[blind.long(), :, None])[:, :, 0]
+    def hint(self, past: Tensor, profile: Tensor, windows: Windows) -> Tensor:
+        """What the other inputs add to the forecast: [B, horizon]. Blind windows use no covariate."""
+        weights = self.hint_weights.cpu()[0 if windows.blind is None else windows.blind.long(), None]
+        return (self.with_known(past, profile, windows.peers, windows.known) * weights).sum(2)
 
     def fit(self, past: Tensor, profile: Tensor, departures: Tensor, windows: Windows) -> None:
         count = MOST_ROWS // self.layout.horizon
@@ -62,7 +65,7 @@ class Anchor(nn.Module):
         weights = fit_linear(inputs, wanted, times)
         self.weights.copy_(weights.view_as(self.weights))
         missed, profile = wanted - inputs @ weights, profile + F.pad(self(past, profile), (1, 0))
-        inputs = self.with_known(past, profile, windows.known[:count])[scored]
+        inputs = self.with_known(past, profile, windows.peers[:count], windows.known[:count])[scored]
         widths = [inputs.shape[1], inputs.shape[1] - self.layout.covariate_size]
         fits = {width: fit_linear(inputs[:, :width], missed, times) for width in set(widths)}
         for row, width in zip(self.hint_weights, widths, strict=True):

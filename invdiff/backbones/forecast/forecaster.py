@@ -34,7 +34,7 @@ class Windows:
     series: Tensor
     """[B]: 1 and up for the series that were trained on, and 0 for others."""
     peers: Tensor
-    """[B, peer_size]: how unusual each of the trained series was just before the origin."""
+    """[B, peer_size or common_size]: how unusual the trained series were just before the origin."""
     origins: Tensor
     """[B]: the same number for windows that have the same origin."""
     company: Tensor | None = None

@@ -22,6 +22,8 @@ class Layout(Validated):
     """Whether windows are scaled by their unrest, and start from a linear forecast. Before format 5 they were not."""
     covariate_size: int = Field(default=0, ge=0, le=1000)
     """How many of the known channels, at their end, come from covariates."""
+    common_size: int = Field(default=0, ge=0, le=1000)
+    """The size of what many series have in common, which only the linear forecast reads."""
     company_size: int = Field(default=0, ge=0, le=1000)
     """How many series read each other's drawn steps."""
 

@@ -106,14 +106,13 @@ class SeasonalForecaster(Forecaster):
     def hint(self, windows: Windows, profile: Tensor, past: Tensor) -> Tensor:
         if self.anchor is None:
             return past[:, :0]
-        blind = torch.zeros(len(past), dtype=torch.bool) if windows.blind is None else windows.blind
-        return self.to_samples(self.anchor.hint(past, profile, windows.known, blind)) / self.sample_scale
+        return self.to_samples(self.anchor.hint(past, profile, windows)) / self.sample_scale
 
     def encode(self, windows: Windows) -> tuple[Tensor, Tensor]:
         _, _, profile, anomalies = self.decompose(windows.values[:, :, 0])
         numbers = torch.stack([windows.series, windows.origins], dim=1)
         by_step = [self.hint(windows, profile, anomalies[:, : self.history]), windows.known, self.company_of(windows)]
-        parts = [anomalies, profile, *by_step, windows.peers, numbers, windows.scored]
+        parts = [anomalies, profile, *by_step, windows.peers[:, : self.layout.peer_size], numbers, windows.scored]
         return self.to_samples(self.departures(anomalies)), torch.cat([part.flatten(1) for part in parts], dim=1)
 
     def decode(self, samples: Tensor, windows: Windows) -> Tensor:

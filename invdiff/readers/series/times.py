@@ -28,6 +28,8 @@ MOST_OFFSETS = 4
 DAY = pd.Timedelta(days=1)
 MOST_STEPS = 2_000_000
 MOST_VALUES = 30_000_000
+# Series are held on one grid, so the steps before each one starts and after it ends take memory too.
+MOST_CELLS = 150_000_000
 
 
 class UnreadableTimes(InvdiffError):
@@ -178,10 +180,11 @@ def place_on_grid(times: pd.Series, series: pd.Series, shown: pd.Series) -> tupl
         raise InvdiffError("a series needs more than one time")
     step = usual_step(distinct)
     count = (distinct[-1] - distinct[0]) / (pd.date_range(distinct[0], periods=3, freq=step).diff()[1:].min())
-    if count > MOST_STEPS or count * series.nunique() > MOST_VALUES:
+    if count > MOST_STEPS or len(times) > MOST_VALUES or count * series.nunique() > MOST_CELLS:
         raise InvdiffError(
-            f"{distinct[0]} to {distinct[-1]} is {count:,.0f} steps of {step}. The limits are {MOST_STEPS:,} steps, "
-            f"and {MOST_VALUES:,} values over all series"
+            f"{distinct[0]} to {distinct[-1]} is {count:,.0f} steps of {step}, with {len(times):,} rows in "
+            f"{series.nunique():,} series. The limits are {MOST_STEPS:,} steps, {MOST_VALUES:,} rows, and "
+            f"{MOST_CELLS:,} for the steps times the series"
         )
     grid = pd.date_range(distinct[0], distinct[-1], freq=step)
     steps = grid.get_indexer(times)

@@ -30,7 +30,7 @@ def possible_failures(cutter: Cutter) -> list[tuple[str, str]]:
     """Each input of the model with each way in which it can fail. Only numbers in a column can be rescaled."""
     inputs = cutter.inputs
     present = {CALENDAR: cutter.shared.shape[1] > len(HOLIDAY_DAYS) * bool(inputs.holidays)}
-    present |= {HOLIDAYS: bool(inputs.holidays), PEERS: bool(inputs.peer_size)}
+    present |= {HOLIDAYS: bool(inputs.holidays), PEERS: bool(cutter.peers.shape[1])}
     columns = [
         (column, failure)
         for column in inputs.columns

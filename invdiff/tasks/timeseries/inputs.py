@@ -86,6 +86,8 @@ class Inputs(Validated):
     whole: bool = False
     """Whether the values are whole numbers, which forecasts then are too."""
     closures: list[tuple[int, int]] = Field(default_factory=list)
+    common_seasons: int = 0
+    """With too many series to read each one, the model reads their mean departure from so many seasons."""
 
     @classmethod
     def of(
@@ -109,6 +111,7 @@ class Inputs(Validated):
             floor=floor,
             whole=whole,
             closures=closures(training),
+            common_seasons=seasons if len(training.names) > MOST_PEERS else 0,
         )
 
     @property
@@ -124,18 +127,24 @@ class Inputs(Validated):
     def peer_size(self) -> int:
         return 2 * len(self.series) if 2 <= len(self.series) <= MOST_PEERS else 0
 
+    @property
+    def common_size(self) -> int:
+        return 2 * bool(self.common_seasons)
+
     def peer_departures(self, values: np.ndarray, names: list[str]) -> np.ndarray:
         """How far each trained series is from its usual value, now and lately: [time, peer_size], 0 if unknown.
 
-        One series often leads another, as when weather moves from one region to the next.
+        One series often leads another, as when weather moves from one region to the next. Of many series it is the
+        mean, [time, common_size], which shows a shared rise that each one's own noise hides.
         """
-        if not self.peer_size:
+        if not self.peer_size + self.common_size:
             return np.zeros((values.shape[1], 0), np.float32)
         frame = pd.DataFrame(values.T, columns=names).reindex(columns=self.series)
-        unusual = departures(frame, self.season, USUAL_SEASONS)
+        unusual = departures(frame, self.season, self.common_seasons or USUAL_SEASONS)
         scale = (frame - frame.shift(self.season)).abs().rolling(USUAL_SEASONS * self.season, min_periods=1).mean()
         both = [unusual, unusual.rolling(max(2, self.season // 2)).mean()]
-        return np.hstack([(one / scale).clip(-4, 4).fillna(0) for one in both], dtype=np.float32)
+        each = [(one / scale).clip(-4, 4).fillna(0) for one in both]
+        return np.column_stack([one.mean(axis=1) for one in each] if self.common_size else each).astype(np.float32)
 
     def holiday_flags(self, clock: pd.DatetimeIndex) -> np.ndarray:
         """[time, 4], or [time, 0] without a country."""

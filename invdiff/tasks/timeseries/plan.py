@@ -74,7 +74,8 @@ def validation_steps(past: Panel, settings: SeriesSettings, horizon: int) -> np.
 
 
 def usable_history(past: Panel, horizon: int) -> int:
-    length = int(np.median(len(past.times) - past.observed.argmax(1)))
+    begun = past.observed[past.observed.any(1)]
+    length = int(np.median(len(past.times) - begun.argmax(1) - begun[:, ::-1].argmax(1)))
     require_rows(length + horizon, SHORTEST_HISTORY + 1 + FEWEST_HORIZONS * horizon, horizon)
     return min(LONGEST_HISTORY, max(SHORTEST_HISTORY, min(length // 3, length - 1 - (FEWEST_HORIZONS - 1) * horizon)))
 
@@ -99,6 +100,7 @@ def layout_for(past: Panel, inputs: Inputs, horizon: int, joint: bool = False) -
         cycles=cycles,
         known_size=calendar_features(past.clock[:1], cycles).shape[1] + inputs.size,
         peer_size=inputs.peer_size,
+        common_size=inputs.common_size,
         series_count=len(past.names),
         anchored=True,
         covariate_size=sum(one.width for one in inputs.covariates),
