@@ -12,9 +12,9 @@ ESTIMATE_ERROR = 0.005
 LOCKDOWN = "2020-03-01"
 
 
-def noisy(values, age):
-    """A failure that neither training nor the check makes: noise as large as the input's own spread."""
-    return values + np.nanstd(values, axis=1, keepdims=True) * np.random.default_rng(0).standard_normal(values.shape)
+def crossed(values, age):
+    """A failure that neither training nor the check makes: each series gets another's feed."""
+    return np.roll(values, 1, axis=0)
 
 
 # Each gives the covariate columns for the electricity table.
@@ -32,7 +32,7 @@ def failing_input(case, seed, options):
     goal = task.prepared()
     models, cutter = {"base": goal.model, "guided": goal.pursue().model}, cutter_for(task)
     tested, result = np.arange(len(case.panel.times)) >= case.start, {}
-    for kind, fail in ({"holds": lambda values, age: values} | FAILURES | {"noisy": noisy}).items():
+    for kind, fail in ({"holds": lambda values, age: values} | FAILURES | {"crossed": crossed}).items():
         given = failing(cutter, "input", lambda values, age, fail=fail: np.where(tested, fail(values, age), values))
         for name, model in models.items():
             scores = scores_of(model, given, case)

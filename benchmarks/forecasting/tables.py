@@ -29,7 +29,7 @@ def accuracy(heading, results, absolute=False):
 def failing(results):
     rows = []
     for name, one in results.groupby("name", sort=False):
-        for kind in ("holds", "stale", "frozen", "rescaled", "noisy", "raced"):
+        for kind in ("holds", "stale", "frozen", "rescaled", "crossed", "raced"):
             base, guided = one[f"base {kind}"], one[f"guided {kind}"]
             effect = f"removes {spread((base - guided) / (base - one.blind), '.0%')}"
             if kind in ("holds", "raced"):

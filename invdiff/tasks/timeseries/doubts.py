@@ -13,7 +13,6 @@ from invdiff.tasks.timeseries.windows import Cutter
 RECALLED = 12
 # Each horizon further back counts this much less, so that a new failure shows soon.
 FADING = 0.85
-PRIOR_ODDS = 0.25
 # A chance this near to 0 or 1 is taken as certain, which spares running one of the networks.
 NEGLIGIBLE = 0.02
 
@@ -21,9 +20,10 @@ NEGLIGIBLE = 0.02
 def failure_chance(trusting: np.ndarray, doubting: np.ndarray, horizons: np.ndarray) -> np.ndarray:
     """P(failed), from the absolute errors made with the input and without it, over so many independent `horizons`.
 
-    Under Laplace errors of unknown scale, the likelihood ratio is the errors' ratio to the power of their count.
+    Under Laplace errors of unknown scale, the likelihood ratio is the errors' ratio to the power of their count. The
+    prior odds are even: failures are rare, but an input that has stopped helping is not worth the risk.
     """
-    log_odds = np.log(PRIOR_ODDS) + horizons * np.log((trusting + 1e-30) / (doubting + 1e-30))
+    log_odds = horizons * np.log((trusting + 1e-30) / (doubting + 1e-30))
     chance = (1 + np.tanh(log_odds / 2)) / 2 * (horizons > 0)
     return np.where(np.abs(chance - chance.round()) < NEGLIGIBLE, chance.round(), chance)
 

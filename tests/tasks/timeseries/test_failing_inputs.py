@@ -81,4 +81,4 @@ def test_a_kept_input_is_trusted_and_a_guide_that_costs_too_much_is_discarded(da
 
 def test_the_chance_of_a_failure_is_the_posterior():
     chances = failure_chance(np.array([1.0, 2, 2, 1, 0]), np.array([1.0, 1, 1, 2, 0]), np.array([5, 2, 20, 20, 0]))
-    assert chances == pytest.approx([0.2, 0.5, 1, 0, 0])
+    assert chances == pytest.approx([0.5, 0.8, 1, 0, 0])
