@@ -177,6 +177,11 @@ def test_one_damaged_row_in_thousands_is_left_out_and_named(read):
     assert np.flatnonzero(~panel.observed).tolist() == [4] and "row 6" in panel.notes[-1]
 
 
+def test_spaces_and_separate_accents_make_no_new_name_or_category(read):
+    panel = read("t,shop,unit,y\n2020-01-01,Caf\u00e9,kg,1\n2020-01-02,Cafe\u0301,kg ,2\n2020-01-03,Caf\u00e9 ,kg,3\n")
+    assert (panel.names, panel.categories, panel.values.tolist()) == (["Caf\u00e9"], (), [[1, 2, 3]])
+
+
 def test_the_limit_counts_the_values_present(monkeypatch):
     days = pd.date_range("2020-01-01", periods=300)
     relay = pd.DataFrame({"day": days, "id": np.arange(300) // 10, "sales": 1.0})

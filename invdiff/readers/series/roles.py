@@ -8,7 +8,7 @@ import pandas as pd
 
 from invdiff.errors import InvdiffError, some_of
 from invdiff.readers.numerals import holds_flags, holds_numbers
-from invdiff.readers.series.time_columns import find_column
+from invdiff.readers.series.time_columns import find_column, text_of
 from invdiff.settings.series import Reading
 
 SERIES_NAME = re.compile(r"id|series|series_name|(item|unique|series)_?id", re.IGNORECASE)
@@ -67,6 +67,7 @@ def find_roles(table: pd.DataFrame, time: str, reading: Reading, reserved: Seque
     free = [name for name in table if name not in (time, named_series, target, *known, *reserved)]
     texts = [name for name in (*known, *free) if not holds_numbers(table[name])]
     numbers = [name for name in free if name not in texts]
+    table = table.assign(**{name: text_of(table[name]) for name in texts})
     if not target and len(named := list(filter(TARGET_NAME.fullmatch, numbers))) == 1:
         target = named[0]
 

@@ -2,6 +2,7 @@
 
 import re
 from itertools import takewhile
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,8 @@ def find_column(table: pd.DataFrame, name: str) -> str:
 
 def text_of(column: pd.Series) -> pd.Series:
     codes, values = pd.factorize(column)
-    return pd.Series(np.array([*(" ".join(str(value).split()) for value in values), ""], object)[codes], column.index)
+    texts = [normalize("NFC", " ".join(str(value).split())) for value in values]
+    return pd.Series(np.array([*texts, ""], object)[codes], column.index)
 
 
 def middle_of(column: pd.Series) -> str:
