@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import invdiff
 from tests import DATA, ROOT
@@ -15,6 +16,7 @@ SAVED = DATA / "format-1"
 SAVED_2 = SAVED.with_name("format-2")
 SAVED_3 = SAVED.with_name("format-3")
 SAVED_4 = SAVED.with_name("format-4")
+SAVED_5 = SAVED.with_name("format-5")
 FLOW = runpy.run_path(str(ROOT / "examples/invdiff-flow/invdiff_flow/__init__.py"))["Flow"]
 
 
@@ -81,3 +83,17 @@ def test_an_export():
     expected = np.load(SAVED_3 / "named.npy")
     assert np.abs(samples - expected).mean() < np.abs(base - expected).mean() / 4
     assert run.verdict == "found" and run.tables()
+
+
+@pytest.mark.parametrize("backbone", ["timegrad", "horizon"])
+@pytest.mark.parametrize("saved", [SAVED_4, SAVED_5], ids=["4", "5"])
+def test_a_forecaster_with_covariates_and_a_guide(saved, backbone, tmp_path):
+    """The last forecast is from the end of the data, where format 5 uses its second model."""
+    run = invdiff.load(shutil.copytree(saved, tmp_path / "moved") / backbone)
+    stale = pd.read_csv(saved / "shops.csv").assign(estimate=50.0)
+    at = ["2020-12-01", "2021-02-04"]
+    samples = [run.forecast(at=at, num=4), run.forecast(stale, at, num=4), run.forecast(stale, at, num=4, delta=0)]
+    np.testing.assert_allclose(samples, np.load(saved / f"{backbone}.npy"), atol=0.02)
+    assert run.has_guide and run.headline() and run.tables()
+    before = run.evaluation["crps"]
+    xr.testing.assert_allclose(run.evaluate()["crps"], before, rtol=0.03)
