@@ -24,6 +24,15 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def small_forecasts():
+    """The tests train for too few steps to use more windows, and one fan chart shows what four do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("invdiff.tasks.timeseries.split.MOST_WINDOWS", 3000)
+        patch.setattr("invdiff.tasks.timeseries.charts.FANS", 1)
+        yield
+
+
 @pytest.fixture(scope="session")
 def bars(tmp_path_factory):
     """Horizontal bars mostly on red and vertical bars mostly on blue, under awkward captions."""

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import invdiff
+from invdiff.engine.trainer import Schedule
 from invdiff.settings.series import SeriesSettings
 from invdiff.tasks.timeseries.task import SeriesTask
 
@@ -22,6 +23,15 @@ def start(data, **options):
     ).prepared()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_grouping():
+    """No test here depends on how well windows are grouped or weighted. Those in tests/method do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("invdiff.method.classifier.JUDGE_SCHEDULE", Schedule(20, 5e-3))
+        patch.setattr("invdiff.environments.soft.ASCENT_STEPS", 20)
+        yield
+
+
 @pytest.fixture(scope="session")
 def waves():
     """Two series in steps of four hours: a known pattern, plus independent Gaussian noise."""
@@ -30,10 +40,10 @@ def waves():
     return pd.DataFrame(daily_wave(times).to_numpy()[:, None] + noise, times, ["=east", "west"])
 
 
-@pytest.fixture(scope="session", params=["timegrad", "horizon"])
+@pytest.fixture(scope="module", params=["timegrad", "horizon"])
 def run(request, waves, tmp_path_factory):
     folder = tmp_path_factory.mktemp("waves")
     waves.to_csv(folder / "waves.csv")
     # This recipe always keeps its guide, so that there is one to test.
-    options = {"backbone": request.param, "recipe": "released", "holdout_domain": 5, "base_steps": 100, "steps": 10}
+    options = {"backbone": request.param, "recipe": "released", "holdout_domain": 5, "base_steps": 40, "steps": 5}
     return invdiff.fit(**SMALL, **options, data=folder / "waves.csv", out=folder / "run")

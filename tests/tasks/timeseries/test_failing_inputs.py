@@ -24,7 +24,7 @@ def data(waves):
 
 @pytest.fixture(scope="module")
 def guarded(data, tmp_path_factory):
-    options = {"backbone": "horizon", "covariates": "estimate", "base_steps": 150}
+    options = {"backbone": "horizon", "covariates": "estimate", "base_steps": 80}
     return invdiff.load(invdiff.fit(data, **SMALL, **options, out=tmp_path_factory.mktemp("guarded")).path)
 
 

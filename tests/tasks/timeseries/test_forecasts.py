@@ -140,7 +140,7 @@ def test_a_known_covariate_is_used_and_an_unknown_one_is_not_read_ahead(waves, t
     random = np.random.default_rng(1)
     heat, price = 1000 + 50 * random.standard_normal((2, len(waves)))
     data = pd.DataFrame({"load": waves["west"] + (heat - 1000) / 5, "heat": heat, "price": price})
-    run = invdiff.audit(**SMALL, backbone="horizon", data=data, covariates="heat", base_steps=100, out=tmp_path)
+    run = invdiff.audit(**SMALL, backbone="horizon", data=data, covariates="heat", base_steps=20, out=tmp_path)
     ahead, usual = data.index >= AT, run.forecast(data, AT)
     assert float((run.forecast(data.assign(heat=heat + 50 * ahead), AT) - usual).mean()) == pytest.approx(10, abs=3)
     xr.testing.assert_equal(run.forecast(data.assign(price=price + 50 * ahead), AT), usual)
@@ -153,9 +153,8 @@ def test_other_steps_and_a_series_that_starts_late(tmp_path, step, length):
     times = pd.date_range("2010-01-01", periods=length, freq=step)
     data = pd.DataFrame(100 + np.random.default_rng(0).standard_normal((length, 2)), times)
     data.iloc[: length // 5, 1] = np.nan
-    run = invdiff.fit(
-        task="timeseries", backbone="horizon", data=data, out=tmp_path, base_steps=5, steps=2, recipe="paper"
-    )
+    options = {"base_steps": 5, "steps": 2, "recipe": "paper", "environments": "domains"}
+    run = invdiff.fit(task="timeseries", backbone="horizon", data=data, out=tmp_path, **options)
     assert "start late" in " ".join(run.findings)
     assert np.abs(invdiff.load(tmp_path).forecast(data).median("sample") - 100).max() < 5
 
@@ -245,7 +244,7 @@ def test_text_is_a_category_and_idle_columns_are_left_out(tmp_path):
     sky = random.choice(["sun", "rain"], 330)
     columns = {"n": range(330), "sales": 10 * (sky == "sun") + random.random(330), "sky": sky, "shop": 3}
     data = pd.DataFrame(columns, DAYS)
-    options = {"covariates": "sky", "base_steps": 100, "horizon": 2}
+    options = {"covariates": "sky", "base_steps": 20, "horizon": 2}
     run = invdiff.audit(data, task="timeseries", backbone="horizon", out=tmp_path, **options)
     assert {"The column 'n' numbers the rows, so it is not used."} < set(run.findings)
     assert run.manifest.settings.ignore == ["n", "shop"]
@@ -259,7 +258,7 @@ def test_forecasts_from_the_end_have_learnt_from_the_test_period(tmp_path):
     offer = random.integers(2, size=602)
     sales = 50 + random.standard_normal(602) + 10 * offer * (days >= days[200])
     data = pd.DataFrame({"sales": np.where(days < days[600], sales, np.nan), "offer": offer}, days)
-    options = {"covariates": "offer", "horizon": 2, "base_steps": 60, "test_from": str(days[200])}
+    options = {"covariates": "offer", "horizon": 2, "base_steps": 20, "test_from": str(days[200])}
     invdiff.audit(data, task="timeseries", backbone="horizon", out=tmp_path, **options)
     run = invdiff.load(tmp_path)
 

@@ -18,7 +18,7 @@ class TestStepFlow(ForecasterContract):
 
 
 def test_a_plug_in_is_fitted_guided_saved_and_loaded(waves, tmp_path):
-    run = invdiff.fit(waves, **SMALL, backbone=StepFlow, base_steps=120, steps=3, recipe="paper", out=tmp_path)
+    run = invdiff.fit(waves, **SMALL, backbone=StepFlow, base_steps=80, steps=3, recipe="paper", out=tmp_path)
     samples = run.forecast(waves)
     truth = daily_wave(waves.index[-6:].shift(6)).to_numpy()
     assert np.abs(samples.mean("sample") - truth).mean() < NOISE
