@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from benchmarks.forecasting import accuracy, cost, guidance, tables
-from benchmarks.forecasting.archive import SET_ASIDE, electricity_case, file_case
+from benchmarks.forecasting.archive import SET_ASIDE, electricity_case, electricity_means, file_case
 from benchmarks.results import remembered
 
 
@@ -31,7 +31,8 @@ def jobs_for(part, options):
             for name, columns in guidance.INPUTS.items()
         }
     if part == "leave-one-out":
-        return {str(domain): (plain, partial(guidance.leave_one_out, domain=domain)) for domain in range(13)}
+        means = cache(partial(electricity_means, options.electricity, options.hours))
+        return {str(domain): (means, partial(guidance.leave_one_out, domain=domain)) for domain in range(13)}
     if part == "lockdown":
         return {"covid_load.csv": (partial(file_case, options.files / "covid_load.csv"), guidance.lockdown)}
     return {"electricity": (plain, cost.speed)}
@@ -57,6 +58,7 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=tables.PARTS, default=list(tables.PARTS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--base-steps", type=int, help="for leave-one-out, in place of a search for each domain")
+    parser.add_argument("--hours", type=int, help="for leave-one-out, average the demand over so many, to save time")
     options = parser.parse_args()
     torch.set_num_threads(1)
     for part in options.parts:

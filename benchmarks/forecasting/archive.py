@@ -75,6 +75,12 @@ def file_case(path):
     return Case(path.name, path, options, panel, start, origins, evenly(origins, MOST_RACED))
 
 
+def electricity_means(path, hours):
+    """The demand, averaged over so many hours if they are given."""
+    rows = pd.read_csv(path, parse_dates=["Time"]).pivot(index="Time", columns="State", values="Demand")
+    return rows.resample(f"{hours}h").mean() if hours else rows
+
+
 def electricity_case(path, name="electricity", columns=lambda rows: {}):
     """Five states' demand. `columns` gives the covariates, all known in advance."""
     rows = pd.read_csv(path, parse_dates=["Time"])

@@ -5,8 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.forecasting.accuracy import cutter_for, scores_of, task_for, totals
+from benchmarks.forecasting.archive import ELECTRICITY_TEST
+from invdiff.settings.series import SeriesSettings
 from invdiff.tasks.timeseries.failures import FAILURES, failing
 from invdiff.tasks.timeseries.study import LENGTHS, hold_out_one
+from invdiff.tasks.timeseries.task import SeriesTask
 
 ESTIMATE_ERROR = 0.005
 LOCKDOWN = "2020-03-01"
@@ -50,9 +53,11 @@ def lockdown(case, seed, options):
     return {name: totals(scores_of(model, cutter_for(task), case))["crps"] for name, model in models.items()}
 
 
-def leave_one_out(case, seed, options, domain):
+def leave_one_out(data, seed, options, domain):
     """The paper's experiment, on the joint `timegrad`. Each list runs over the lengths of extra training."""
-    split = task_for(case, seed=seed, backbone="timegrad", holdout_domain=domain, base_steps=options.base_steps).split
+    given = {"backbone": "timegrad", "data": data, "holidays": "AU", "test_from": ELECTRICITY_TEST, "seed": seed}
+    given |= {"holdout_domain": domain, "base_steps": options.base_steps}
+    split = SeriesTask.read(SeriesSettings.parse(given), data).split
     scores = hold_out_one(split, [times * split.settings.steps for times in LENGTHS]).squeeze()
     result = {str(one.model.item()): one.values.tolist() for one in scores["crps"]}
     return result | {"kept": scores["kept"].sel(model="guided").values.tolist()}
