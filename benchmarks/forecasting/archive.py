@@ -60,7 +60,7 @@ def evenly(origins, most):
 
 
 def target_of(path):
-    return {"target": name for start, name in TARGETS.items() if path.name.startswith(start)}
+    return next(({"target": name} for start, name in TARGETS.items() if path.name.startswith(start)), {})
 
 
 def file_case(path):
