@@ -35,7 +35,7 @@ class Judge(nn.Module):
     def describe(self, images):
         """The collar is cut off, or it would give the occupation away."""
         with mixed_precision(images.device):
-            return self.trunk(standardised(images[:, :, :-COLLAR], 96)).pooler_output.flatten(1).float()
+            return self.trunk(standardised(images[:, :, :-COLLAR], 64)).pooler_output.flatten(1).float()
 
     def look(self, images):
         """Features [N, D], and labels [N, heads]."""
@@ -43,13 +43,13 @@ class Judge(nn.Module):
         logits = in_batches(self.heads, best_device(), features).split(list(HEADS.values()), 1)
         return features, torch.stack([one.argmax(1) for one in logits], 1)
 
-    def learn(self, images, table, steps=400, batch=32):
+    def learn(self, images, table, steps=500, batch=32):
         images, labels = images.to(best_device()), labels_of(table).to(best_device())
         sizes = table.groupby(["gender", "age"], dropna=False).file.transform("size")
 
         def loss_of(rows):
             # Generated faces are smoother than real ones.
-            side = int(torch.randint(32, 65, ()))
+            side = int(torch.randint(16, 65, ()))
             batch = F.interpolate(F.interpolate(flipped(images[rows]), side, mode="area"), 64, mode="bicubic")
             batch = batch.roll(torch.randint(-3, 4, (2,)).tolist(), (2, 3)) * (0.7 + 0.6 * float(torch.rand(())))
             logits = self.heads(self.describe(batch)).split(list(HEADS.values()), 1)

@@ -1,7 +1,7 @@
 """Exceptions that the base drew when it was asked for them in words."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -37,9 +37,11 @@ class Made:
         """Even draws from `data` and then these, which go under the plain prompt."""
         if not len(self.prompts):
             return Draws(data, labels, even_weights(data.prompts, labels))
-        own = (self.samples, sampler.conditions_of(self.prompts), self.prompts, sampler.base.perceive(self.samples))
-        columns = zip((data.samples, data.conditions, data.prompts, data.perceived), own, strict=True)
-        joined, labels = Dataset(*map(torch.cat, columns)), torch.cat([labels, self.labels])
+        own = (self.samples, sampler.conditions_of(self.prompts), self.prompts)
+        joined = Dataset(*map(torch.cat, zip((data.samples, data.conditions, data.prompts), own, strict=True)))
+        if data.percepts is not None:
+            joined = replace(joined, percepts=torch.cat([data.percepts, sampler.base.perceive(self.samples)]))
+        labels = torch.cat([labels, self.labels])
         return Draws(joined, labels, even_weights(joined.prompts, labels))
 
     def weights_against_drag(self, before: Trial) -> Tensor:

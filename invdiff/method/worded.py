@@ -115,7 +115,7 @@ class WordedBalance(Balance):
         bias = correct_shares(sampler.guidance.config, trial, self.usual)
         shortfall = drift(self.before, trial)
         if trial.obedience < LEAST_OBEDIENCE:
-            shortfall = f"only {trial.obedience:.0%} of its samples showed what was asked for"
+            shortfall = f"only {int(100 * trial.obedience)}% of its samples showed what was asked for"
         elif bias > MOST_BIAS_LEFT:
             shortfall = f"a prompt kept a bias of {bias:.2f}"
         return Attempt(sampler, trial, bias, harm(self.before, trial, self.observer, copied), shortfall)
@@ -177,7 +177,7 @@ class WordedBalance(Balance):
         return [f"Even when asked, the base drew no picture of: {some_of(empty, 12)}."] if empty else []
 
     def make_exceptions(self) -> Draws:
-        draws = self.made.beside(self.sampler, self.data, self.labels)
+        draws = self.made.beside(self.sampler, replace(self.data, percepts=None), self.labels)
         draws.weights[len(self.data) :] *= self.made.weights_against_drag(self.before)
         return draws
 
