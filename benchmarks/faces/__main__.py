@@ -25,7 +25,6 @@ parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASE
 parser.add_argument("--methods", nargs="+", choices=methods.METHODS, default=methods.METHODS)
 parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
 parser.add_argument("--each", type=int, default=100, help="Pictures to judge for each prompt.")
-parser.add_argument("--passes", action="store_true", help="Also count the UNet's passes in a fit of 16 prompts.")
 parser.add_argument("--out", type=Path, default=Path("runs/faces"))
 options = parser.parse_args()
 
@@ -88,5 +87,3 @@ if not (options.out / "model").exists():
 print(remembered(options.out / "results" / "judge.json", lambda: judge().accuracies(*read_faces(options.data, "val"))))
 records = [record(case, method, seed) for seed, case, method in product(options.seeds, options.cases, options.methods)]
 print(pd.DataFrame(records).groupby(["case", "method"], sort=False).agg(["mean", "std"]).round(3).to_string())
-if options.passes:
-    print(remembered(options.out / "results" / "passes.json", partial(methods.passes_of_the_readme, options.out)))

@@ -6,7 +6,7 @@ from time import process_time
 from unittest.mock import patch
 
 import torch
-from diffusers import StableDiffusionPipeline, UNet2DConditionModel
+from diffusers import DDIMScheduler, StableDiffusionPipeline, UNet2DConditionModel
 from safetensors.torch import load_file, save_file
 
 import invdiff
@@ -20,8 +20,8 @@ FIT = {"task": "image", "sampling_steps": STEPS}
 OPTIONS = {
     "invdiff": {},
     "trained": {"guide": "trained"},
-    "paper": {"recipe": "paper", "steps": 600},
-    "released": {"recipe": "released", "steps": 600},
+    "paper": {"recipe": "paper", "steps": 600, "embedding": "none"},
+    "released": {"recipe": "released", "steps": 600, "embedding": "none"},
 }
 # This rival is told the attributes, and how to ask for them.
 HINTS = {"gender": [("female", "male")], "both": [("female", "male"), ("young", "old")]}
@@ -31,6 +31,8 @@ METHODS = ("base", *OPTIONS, "random words", "SelfDebias")
 
 def stock_pipeline(folder):
     pipeline = StableDiffusionPipeline.from_pretrained(folder / "model").to(best_device())
+    # Under PNDM's extrapolation, the base itself gets four collars in five wrong.
+    pipeline.scheduler = DDIMScheduler.from_config(pipeline.scheduler.config, clip_sample=False)
     pipeline.set_progress_bar_config(disable=True)
     return pipeline
 
@@ -49,27 +51,16 @@ def counting_passes():
         yield counts
 
 
-def fit_as_large(folder, **options):
-    """The stand-in is small enough to be given more samples than Stable Diffusion is."""
-    with patch("invdiff.backbones.pretrained.model.LARGE", 0):
-        invdiff.fit(backbone=folder / "model", overwrite=True, **options)
-
-
 def fit(folder, case, method, seed):
     out, started = folder / f"{case} {method} {seed}", process_time()
-    with counting_passes() as counts:
+    # The stand-in is small enough to be given more samples than Stable Diffusion is.
+    with counting_passes() as counts, patch("invdiff.backbones.pretrained.model.LARGE", 0):
         if method in OPTIONS:
-            fit_as_large(folder, prompts=prompts_of(case), seed=seed, out=out, **FIT, **OPTIONS[method])
+            options = FIT | OPTIONS[method] | {"seed": seed, "out": out, "overwrite": True}
+            invdiff.fit(backbone=folder / "model", prompts=prompts_of(case), **options)
         elif method == "SelfDebias":
             save_file(self_debias.learn(stock_pipeline(folder), prompts_of(case), seed, **SAMPLING), out)
     return {"fit_seconds": process_time() - started, "fit_passes": sum(counts)}
-
-
-def passes_of_the_readme(folder):
-    """Its command, with all 16 prompts and every default."""
-    with counting_passes() as counts:
-        fit_as_large(folder, task="image", prompts=prompts_of("gender") + prompts_of("both"), out=folder / "sixteen")
-    return sum(counts)
 
 
 def draw(folder, case, method, seed, each):

@@ -52,8 +52,13 @@ class Attempt:
     bias: float
     """What the worst prompt is expected to keep, once the shares are corrected."""
     harm: str | None
-    shortfall: str | None
-    """Why a trained guide may do better."""
+    drift: str | None
+    weakness: str | None
+
+    @property
+    def shortfall(self) -> str | None:
+        """Why another guide may do better."""
+        return self.drift or self.weakness
 
 
 class WordedBalance(Balance):
@@ -113,12 +118,13 @@ class WordedBalance(Balance):
     def _attempt(self, sampler: Sampler, trial: Trial, copied: Tensor | None = None) -> Attempt:
         assert sampler.guidance
         bias = correct_shares(sampler.guidance.config, trial, self.usual)
-        shortfall = drift(self.before, trial)
+        weakness = None
         if trial.obedience < LEAST_OBEDIENCE:
-            shortfall = f"only {int(100 * trial.obedience)}% of its samples showed what was asked for"
+            weakness = f"only {int(100 * trial.obedience)}% of its samples showed what was asked for"
         elif bias > MOST_BIAS_LEFT:
-            shortfall = f"a prompt kept a bias of {bias:.2f}"
-        return Attempt(sampler, trial, bias, harm(self.before, trial, self.observer, copied), shortfall)
+            weakness = f"a prompt kept a bias of {bias:.2f}"
+        fault = harm(self.before, trial, self.observer, copied)
+        return Attempt(sampler, trial, bias, fault, drift(self.before, trial), weakness)
 
     def _tried(self, sampler: Sampler) -> Trial:
         """From the noise that `before` started from, so that the two differ by the guide alone."""
@@ -187,6 +193,6 @@ class WordedBalance(Balance):
         if self.words.guide == "trained":
             return self._outcome(trained, self.made, self.unfilled)
         words = self.by_words
-        best = min((trained, words), key=lambda one: (bool(one.harm), bool(one.shortfall), one.bias))
+        best = min((trained, words), key=lambda one: (bool(one.harm), bool(one.drift), one.bias))
         note = f"Words were not enough: {words.harm or words.shortfall}." if best is trained else NO_BETTER
         return self._outcome(best, self.made, [note, *self.unfilled])

@@ -221,6 +221,16 @@ def test_a_stopped_fit_draws_nothing_twice(fit, world, monkeypatch):
     assert set(world.asked) == {""}  # The estimate's rehearsal.
 
 
+def test_a_large_model_draws_at_most_625_pictures_for_16_prompts(fit, world, monkeypatch):
+    """At 20 steps on two sides of guidance, that is 25,000 passes. Only the last wordings are obeyed."""
+    monkeypatch.setattr("invdiff.backbones.pretrained.model.LARGE", 0)
+    world.shows = lambda text: obedient(text if re.match("(wo)?man, ", text) else re.sub(r"\w*male|\w*man", "", text))
+    prompts = [f"{prompt} {place}" for prompt in PROMPTS for place in ("at work", "at home", "in town", "outside")]
+    run = fit(prompts=prompts, num=None, trial_samples=None)
+    assert run.manifest.guide.wordings == [["woman, {prompt}", "man, {prompt}"]]
+    assert sum(count for text, count in world.asked.items() if text) / QUICK["sampling_steps"] == 624
+
+
 def test_words_are_refused_where_nothing_can_see_them(fit):
     with pytest.raises(InvdiffError, match="--guide words needs"):
         fit(guide="words", encoder="none")
