@@ -49,3 +49,5 @@ def test_the_forecasting_example(tmp_path, monkeypatch):
     names = {}
     exec(example("docs/forecasts.md"), names)
     assert names["samples"].median("sample").values.ravel() == pytest.approx(np.arange(300, 307) % 7, abs=0.2)
+    exec(example("docs/forecasts.md", 1), names)
+    assert names["predictor"].prediction_length == 7

@@ -1,5 +1,6 @@
 """What a forecasting fit says of its data, its split and its environments."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from invdiff.data.environments import Factor
 from invdiff.errors import some_of
+from invdiff.readers.series.panel import Panel
 from invdiff.readers.text import as_cell
 from invdiff.tasks.timeseries.backtests import test_origins, touching
 from invdiff.tasks.timeseries.domains import WOODS_NAMES, holiday_country
@@ -15,6 +17,19 @@ from invdiff.tasks.timeseries.opening_hours import is_open
 from invdiff.tasks.timeseries.reporting import describe_series
 from invdiff.tasks.timeseries.split import Split
 from invdiff.tasks.timeseries.windows import Cutter
+
+
+def describe_covariates(panel: Panel, known: list[str]) -> list[str]:
+    uses, gaps = defaultdict(list), []
+    for name, values in panel.covariates.items():
+        column = name.partition("=")[0] if name.partition("=")[0] in panel.categories else name
+        use = "as known in advance" if column in known else "up to each forecast's start (see --covariate)"
+        if (shown := f"'{column}'" + " (a category)" * (column in panel.categories)) not in uses[use]:
+            uses[use].append(shown)
+            if count := (np.isnan(values) & panel.observed).sum():
+                gaps.append(f"{count:,} in '{column}'")
+    sentences = [f"Used {use}: {', '.join(names)}." for use, names in uses.items()]
+    return sentences + [f"Gaps take their column's last value: {', '.join(gaps)}."] * bool(gaps)
 
 
 def describe_data(split: Split) -> list[str]:
@@ -31,17 +46,7 @@ def describe_data(split: Split) -> list[str]:
         sentences.append(f"{masked:,} missing value(s) are masked.")
     if not inside.all():
         sentences.append(f"{(~inside).any(1).sum()} series start late or end early, and are not padded.")
-    columns = {
-        name.partition("=")[0] if name.partition("=")[0] in panel.categories else name: name
-        for name in panel.covariates
-    }
-    for name, values in ((column, panel.covariates[one]) for column, one in columns.items()):
-        use = "as known in advance" if name in settings.covariates else "up to each forecast's start (see --covariate)"
-        gaps = (np.isnan(values) & panel.observed).sum()
-        sentences.append(
-            f"'{name}' is used {'as a category, ' * (name in panel.categories)}{use}"
-            + (f"; {gaps:,} gaps take its last value." if gaps else ".")
-        )
+    sentences += describe_covariates(panel, settings.covariates)
     country = holiday_country(panel, settings)
     if country and (domains.names == WOODS_NAMES or not settings.weights):
         sentences.append(f"Holidays are those of {country.upper()} (see --holidays).")

@@ -247,6 +247,7 @@ def test_text_is_a_category_and_idle_columns_are_left_out(tmp_path):
     options = {"covariates": "sky", "base_steps": 20, "horizon": 2}
     run = invdiff.audit(data, task="timeseries", backbone="horizon", out=tmp_path, **options)
     assert {"The column 'n' numbers the rows, so it is not used."} < set(run.findings)
+    assert "Used as known in advance: 'sky' (a category)." in run.findings
     assert run.manifest.settings.ignore == ["n", "shop"]
     sunny, rainy = (run.forecast(data.assign(sky=[*sky[:-2], one, one]), DAYS[-2]) for one in ("sun", "rain"))
     assert float((sunny - rainy).mean()) == pytest.approx(10, abs=3)
