@@ -42,7 +42,7 @@ from tests import ROOT
 
 EXAMPLE = ROOT / "examples/invdiff-flow"
 GUIDE = (ROOT / "docs/backbones.md").read_text(encoding="utf-8")
-BACKBONE, CONTRACT, FITTING, _ = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
+BACKBONE, CONTRACT, FITTING, *_ = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
 Flow = runpy.run_path(str(EXAMPLE / "invdiff_flow/__init__.py"))["Flow"]
 FRUIT = runpy.run_path(str(EXAMPLE / "invdiff_flow/fruit.py"))
 exec(CONTRACT)  # It defines TestFlow, which pytest collects.
