@@ -224,9 +224,10 @@ def test_a_stopped_fit_draws_nothing_twice(fit, world, monkeypatch):
 def test_a_large_model_draws_at_most_625_pictures_for_16_prompts(fit, world, monkeypatch):
     """At 20 steps on two sides of guidance, that is 25,000 passes. Only the last wordings are obeyed."""
     monkeypatch.setattr("invdiff.backbones.pretrained.model.LARGE", 0)
+    monkeypatch.setattr(Pretrained, "fit_to_memory", lambda base: None)
     world.shows = lambda text: obedient(text if re.match("(wo)?man, ", text) else re.sub(r"\w*male|\w*man", "", text))
     prompts = [f"{prompt} {place}" for prompt in PROMPTS for place in ("at work", "at home", "in town", "outside")]
-    run = fit(prompts=prompts, num=None, trial_samples=None)
+    run = fit(prompts=prompts, num=None, trial_samples=None, micro_batch=32)
     assert run.manifest.guide.wordings == [["woman, {prompt}", "man, {prompt}"]]
     assert sum(count for text, count in world.asked.items() if text) / QUICK["sampling_steps"] == 624
 
