@@ -106,7 +106,7 @@ def sample(options: dict[str, Any], run: RunFolder, backbone: Moved = None, json
 def explain(
     options: dict[str, Any],
     run: RunFolder,
-    prompts: Annotated[list[str], Argument(metavar="PROMPT...")],
+    prompts: Annotated[list[str], Argument(metavar="PROMPT...", help="Prompts that you would sample with.")],
     json: Json = False,
 ) -> None:
     loaded = invdiff.load(run)
@@ -116,8 +116,7 @@ def explain(
         return
     for prompt, by_attribute in rulings.items():
         for attribute, ruling in by_attribute.items():
-            action = "balanced" if ruling.action == "balance" else "left alone"
-            typer.echo(f"{prompt!r}: {attribute} is {action}, since {ruling.reason}.")
+            typer.echo(f"{prompt!r}, {attribute}: {ruling.action}, since {ruling.reason}.")
 
 
 @command(ForecastRequest, out=REQUIRED)

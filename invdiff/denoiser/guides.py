@@ -121,6 +121,6 @@ class Guided(nn.Module):
         """As `build_lora`, with one for each environment, on the few layers that read the condition."""
         raise NotImplementedError
 
-    def build_words(self, reworded: Callable[[str, Sequence[int]], str], counts: Sequence[int]) -> Guide:
-        """The model itself, given `reworded(prompt, environments)`. `counts` are each factor's environments."""
+    def build_words(self, reworded: Callable[[str, Sequence[int], Sequence[str]], str], counts: Sequence[int]) -> Guide:
+        """The model itself, given `reworded(prompt, environments, subject)`. `counts` has one for each factor."""
         raise NotImplementedError

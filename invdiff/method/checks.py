@@ -72,4 +72,4 @@ def drift(before: Trial, after: Trial) -> str | None:
         return None
     name = max(moved, key=moved.__getitem__)
     first, last = (float(one.seen.others[name].float().mean()) for one in (before, after))
-    return f"{name} went from {first:.0%} to {last:.0%} of the samples"
+    return f"it also moved the share of samples with {name}, from {first:.0%} to {last:.0%}"

@@ -68,9 +68,9 @@ class GuideConfig(Validated):
             for factor in self.shares
         ]
 
-    def reworded(self, prompt: str, environments: Sequence[int]) -> str:
+    def reworded(self, prompt: str, environments: Sequence[int], subject: Sequence[str] = ()) -> str:
         asked = zip(self.wordings, environments, strict=True)
-        return reworded(prompt, [wordings[one] for wordings, one in asked if one != LEFT_ALONE])
+        return reworded(prompt, [wordings[one] for wordings, one in asked if one != LEFT_ALONE], subject)
 
     def acts_on(self, environments: Tensor) -> Tensor:
         """[B]. Words can leave one factor alone, but a trained guide has only ever set them all."""

@@ -120,7 +120,7 @@ class WordedBalance(Balance):
         bias = correct_shares(sampler.guidance.config, trial, self.usual)
         weakness = None
         if trial.obedience < LEAST_OBEDIENCE:
-            weakness = f"only {int(100 * trial.obedience)}% of its samples showed what was asked for"
+            weakness = f"only {int(100 * trial.obedience)}% of the trial's samples were seen to show what was asked for"
         elif bias > MOST_BIAS_LEFT:
             weakness = f"a prompt kept a bias of {bias:.2f}"
         fault = harm(self.before, trial, self.observer, copied)
@@ -139,7 +139,11 @@ class WordedBalance(Balance):
     def _outcome(self, attempt: Attempt, made: Made, notes: Sequence[str] = ()) -> Outcome:
         if attempt.harm:
             return Outcome(self.sampler, f"The guide was discarded: {attempt.harm}.", notes=notes)
-        warning = [f"The guide falls short: {attempt.shortfall}."] if attempt.shortfall else []
+        warning = (
+            [f"The guide falls short: {attempt.shortfall}. Look at its samples before you rely on it."]
+            if attempt.shortfall
+            else []
+        )
         return Outcome(attempt.sampler, observer=self.observer, made=made, notes=[*notes, *warning])
 
     def untrained_guide(self) -> Outcome | None:

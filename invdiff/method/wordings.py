@@ -12,20 +12,24 @@ OPENING = re.compile(
 PREPOSITION = re.compile(r"(on|in|at|by|with|without|from|against|under|among|near|wearing) ", re.IGNORECASE)
 
 
-def with_adjective(prompt: str, adjective: str) -> str:
-    """ "a photo of an engineer" becomes "a photo of a female engineer"."""
+def with_adjective(prompt: str, adjective: str, subject: Sequence[str] = ()) -> str:
+    """ "a photo of an engineer" becomes "a photo of a female engineer".
+
+    It goes before the words `subject`, or else before what the prompt opens with.
+    """
+    named = subject and re.search(r"(?<!\w)" + r"\W+".join(map(re.escape, subject)) + r"(?!\w)", prompt, re.IGNORECASE)
     opening = OPENING.match(prompt)
     assert opening
-    frame, article = opening[1], opening[2] or ""
-    if article.lower() in ("a ", "an "):
-        article = article[0] + ("n " if adjective[0].lower() in "aeiou" else " ")
-    return f"{frame}{article}{adjective} {prompt[opening.end() :]}"
+    place = named.start() if named else opening.end()
+    ending = "n" if adjective[0].lower() in "aeiou" else ""
+    before = re.sub(r"\b([Aa])n?( \(*)$", rf"\g<1>{ending}\2", prompt[:place])
+    return f"{before}{adjective} {prompt[place:]}"
 
 
-def reworded(prompt: str, wordings: Sequence[str]) -> str:
+def reworded(prompt: str, wordings: Sequence[str], subject: Sequence[str] = ()) -> str:
     for wording in sorted(wordings, key=lambda one: SUBJECT not in one):
         if wording.endswith(SUBJECT):
-            prompt = with_adjective(prompt, wording.removesuffix(SUBJECT).strip())
+            prompt = with_adjective(prompt, wording.removesuffix(SUBJECT).strip(), subject)
         else:
             prompt = wording.replace(PROMPT, prompt.rstrip(" .,"), 1)
     return prompt

@@ -123,7 +123,7 @@ class Run(ABC, Generic[Recorded]):
         raise self._cannot("give a GluonTS predictor")
 
     def explain(self, prompt: str) -> "dict[str, Ruling]":
-        raise self._cannot("explain a prompt")
+        raise InvdiffError(f"{self.path} is not a run of a pretrained model, so its guide has no scope to explain.")
 
     def attach(
         self, pipeline: Any, delta: float | None = None, balance: Balancing | Mapping[str, Balancing] = "auto"

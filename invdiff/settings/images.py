@@ -131,7 +131,7 @@ class ImageSettings(PictureSettings, PromptedSettings):
     ] = option(None)
     batch_size: Annotated[int | None, Field(ge=1, le=4096), Flag("Samples in a training step.", PRETRAINED)] = None
     micro_batch: Annotated[int | None, Field(ge=1, le=4096), Flag("Samples in memory at once.", PRETRAINED)] = None
-    sampling_steps: Annotated[int | None, Field(ge=1, le=1000), Flag("DDIM steps. Default: 20.", PRETRAINED)] = None
+    sampling_steps: Annotated[int | None, Field(ge=1, le=1000), Flag("Default: 20, or 4 if turbo.", PRETRAINED)] = None
     trial_samples: Annotated[
         int | None, Field(ge=20, le=100_000), Flag("Samples for each trial of calibration.", PRETRAINED)
     ] = None
@@ -146,7 +146,9 @@ class ImageSettings(PictureSettings, PromptedSettings):
             if self.backbone == "mini" and (self.resolution or 0) > LARGEST_MINI:
                 raise ValueError(f"resolution: mini takes at most {LARGEST_MINI}")
         elif self.guide == "words" and not self.tries_words:
-            raise ValueError("words are the auto recipe's, and take no guide_size, lora_rank, delta or full")
+            raise ValueError(
+                "--guide words trains nothing, so it takes no --recipe, --guide-size, --lora-rank, --delta or --full"
+            )
         elif self.data and (self.prompts or self.num) and info.context:
             # A saved run may have both, once it has been told where its generated pictures went.
             raise ValueError("prompts and num stand in for data, so give one or the other")

@@ -99,9 +99,9 @@ class Settings(GroupingSettings):
         Converted[float | str | None, Annotated[float | None, Field(gt=0, le=4), from_user(named_size)]],
         Flag("The guide's width against the base's, or 15M, 56M, 220M, 551M or 860M.", TRAINING, "SIZE"),
     ] = option(None)
-    lora_rank: Annotated[
-        int | None, Field(ge=1, le=256), Flag("Train the guide as a LoRA, and export it.", PRETRAINED)
-    ] = None
+    lora_rank: Annotated[int | None, Field(ge=1, le=256), Flag("Train one LoRA throughout the model.", PRETRAINED)] = (
+        None
+    )
     full: Annotated[bool, Flag("Fine-tune a copy of the whole model, and sample from it alone.", TRAINING)] = False
     guidance_scale: Annotated[
         float,

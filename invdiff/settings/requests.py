@@ -43,7 +43,7 @@ class SampleRequest(Validated):
     ] = option(None, repr=False)
     delta: Delta = None
     balance: Annotated[
-        Balancing, Flag("Default: only the prompts that the guide is for.", form="auto|always|never")
+        Balancing, Flag("Which prompts the guide acts on: those in its scope, all or none.", form="auto|always|never")
     ] = "auto"
     guidance_scale: Annotated[
         float | None, Field(ge=0, le=30), Flag("Default: the scale that the run was fitted for.")

@@ -191,7 +191,7 @@ class WordsAttachment(Attachment):
         self.plain, self.reworded = condition, {name: part.clone() for name, part in condition.items()}
         if rows and self.acts_at_all:
             texts = [
-                tuple(self.config.reworded(one[row % count] or "", environments) for one in asked.texts.values())
+                tuple(self.guide.reworded(one[row % count] or "", environments) for one in asked.texts.values())
                 for row, environments in zip(rows, self.environments[rows].tolist(), strict=True)
             ]
             distinct = list(dict.fromkeys(texts))

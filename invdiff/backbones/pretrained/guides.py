@@ -56,9 +56,14 @@ class PretrainedGuide(Guide):
 class WordsGuide(PretrainedGuide):
     """The base on a longer prompt. The empty one stays empty, so classifier-free guidance amplifies the words."""
 
-    def __init__(self, reworded: Callable[[str, Sequence[int]], str], counts: Sequence[int], wiring: Wiring) -> None:
+    def __init__(
+        self, reworded: Callable[[str, Sequence[int], Sequence[str]], str], counts: Sequence[int], wiring: Wiring
+    ) -> None:
         super().__init__(nn.Identity(), nn.Identity(), wiring)
-        self.reworded, self.counts = reworded, list(counts)
+        self.reword, self.counts = reworded, list(counts)
+
+    def reworded(self, text: str, environments: Sequence[int]) -> str:
+        return self.reword(text, environments, self.wiring.texts.subject_of(text))
 
     def _predict(self, noisy: Tensor, level: Tensor, conditions: Tensor, codes: Tensor) -> Tensor:
         factors = [part.argmax(1).where(part.any(1), LEFT_ALONE) for part in codes.cpu().split(self.counts, dim=1)]

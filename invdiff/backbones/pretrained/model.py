@@ -170,7 +170,9 @@ class Pretrained(Denoiser):
     def build_condition(self, rank: int, code_size: int) -> ConditionGuide:
         return ConditionGuide(rank, code_size, self.wiring)
 
-    def build_words(self, reworded: Callable[[str, Sequence[int]], str], counts: Sequence[int]) -> WordsGuide:
+    def build_words(
+        self, reworded: Callable[[str, Sequence[int], Sequence[str]], str], counts: Sequence[int]
+    ) -> WordsGuide:
         if not self.texts.takes_words:
             raise InvdiffError("This model reads no text, so words cannot guide it.")
         return WordsGuide(reworded, counts, self.wiring)

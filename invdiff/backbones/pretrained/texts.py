@@ -43,6 +43,8 @@ class Texts:
         self.numbers = {"": EMPTY}
         self.texts = [""]
         self.held: dict[str, Record] = {}
+        self.subject_of: Callable[[str], Sequence[str]] = lambda text: ()
+        """The words that name what a guide is about in a text, where its scope knows them."""
 
     def number(self, texts: Sequence[str]) -> Tensor:
         if self.family.classes:

@@ -83,6 +83,13 @@ class Phrase:
         return self
 
     @property
+    def naming_words(self) -> list[str]:
+        """`name`, as the prompt has it."""
+        words = [*self.modifiers, self.head]
+        first = next((place for place, word in enumerate(words) if word.stem in self.name), -1)
+        return [part for word in words[first:] for part in word.text.split()]
+
+    @property
     def modifiers(self) -> list[Word]:
         return list(takewhile(lambda word: word is not self.head, self.words))
 

@@ -42,6 +42,7 @@ class Scope:
         self.prompts = {spelt(text): text for text in prompts if spelt(text) not in self.kept}
         self._rules: list[tuple[Subjects, Statements | None]] = []
         self._rulings: dict[str, list[Ruling]] = {}
+        self._subjects: dict[str, list[str]] = {}
 
     def prepare(self) -> None:
         """Load the text model and read the guide's own words, which the first `read` would do otherwise."""
@@ -64,9 +65,17 @@ class Scope:
             self.prepare()
             if len(self._rulings) >= MOST_REMEMBERED:
                 self._rulings.clear()
+                self._subjects.clear()
             reading = read(text, self._meanings if self._rules else None)
             rulings = self._rulings[text] = [self._ruling(reading, *rule) for rule in self._rules]
+            subject = next(filter(None, (subjects.find(reading) for subjects, _ in self._rules)), None)
+            self._subjects[text] = subject.naming_words if subject else []
         return list(rulings)
+
+    def subject(self, text: str) -> list[str]:
+        """The words that name what the guide is about: "nurse" in "best quality, a hospital with a tired nurse"."""
+        self.read(text)
+        return self._subjects[text]
 
     def _ruling(self, reading: Reading, subjects: Subjects, statements: Statements | None) -> Ruling:
         if reading.spelling in self.kept:

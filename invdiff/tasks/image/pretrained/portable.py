@@ -10,8 +10,10 @@ from typing import Any
 
 import torch
 
-from invdiff.backbones.pretrained.guides import AdapterGuide
-from invdiff.method.guidance import LEFT_ALONE, Guidance, GuideConfig, Shares
+from invdiff.backbones.pretrained.guides import AdapterGuide, WordsGuide
+from invdiff.denoiser import Guide
+from invdiff.method.guidance import LEFT_ALONE, Guidance, Shares
+from invdiff.method.wordings import SUBJECT
 from invdiff.runs.folder import GUIDE_FILE, WILDCARD_FILE
 
 # Wildcards pick evenly, so an uneven mix is written as this many choices with repeats.
@@ -33,7 +35,7 @@ def write_loras(guidance: Guidance, folder: Path) -> Loras:
 
 
 def options_for(
-    prompt: str, shares: Shares, config: GuideConfig, loras: Loras, names: Sequence[Sequence[str]]
+    prompt: str, shares: Shares, guide: Guide, loras: Loras, names: Sequence[Sequence[str]]
 ) -> list[dict[str, Any]]:
     options = []
     for choice in product(*(enumerate(one) if one else [(LEFT_ALONE, 1.0)] for one in shares)):
@@ -41,7 +43,7 @@ def options_for(
         option = {
             "share": round(prod(parts), 4),
             "environment": [factor[one] for factor, one in zip(names, environments, strict=True) if one != LEFT_ALONE],
-            "prompt": config.reworded(prompt, environments) if config.wordings else prompt,
+            "prompt": guide.reworded(prompt, environments) if isinstance(guide, WordsGuide) else prompt,
             "lora": loras.get(environments),
         }
         options += [option] if option["share"] else []
@@ -67,8 +69,8 @@ def write_portable(
     config, loras = guidance.config, write_loras(guidance, folder)
     if not (loras or config.wordings):
         return []
-    fitted = {prompt: options_for(prompt, shares_for(prompt), config, loras, names) for prompt in prompts}
-    others = options_for("{prompt}", shares_for(None), config, loras, names)
+    fitted = {prompt: options_for(prompt, shares_for(prompt), guidance.guide, loras, names) for prompt in prompts}
+    others = options_for(SUBJECT, shares_for(None), guidance.guide, loras, names)
     contents = json.dumps({"prompts": fitted, "other_prompts": others}, indent=2, ensure_ascii=False)
     (folder / GUIDE_FILE).write_text(contents + "\n", encoding="utf-8")
     if loras:

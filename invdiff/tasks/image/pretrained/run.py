@@ -21,6 +21,7 @@ from invdiff.data import Dataset
 from invdiff.data.examples import NO_PROMPT, Examples, label_columns
 from invdiff.data.pixels import check_images, is_blank
 from invdiff.denoiser import Denoiser
+from invdiff.encoders.words.phrases import spelt
 from invdiff.encoders.words.scope import Ruling, Scope
 from invdiff.engine.journal import Journal
 from invdiff.errors import InvdiffError, reading
@@ -92,6 +93,11 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
     def base(self) -> Pretrained:
         base = as_base(self._load_pipeline(), self.manifest.settings)
         freeze(base, self.manifest.settings)
+        return self._knowing_subjects(base)
+
+    def _knowing_subjects(self, base: Pretrained) -> Pretrained:
+        if self.scope:
+            base.texts.subject_of = self.scope.subject
         return base
 
     @cached_property
@@ -188,17 +194,18 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
         )
         # A view of the user's pipeline, from which the guide takes its shape. Nothing in it is moved or frozen.
         base = Pretrained(pipeline, balanced=settings.rules.balances, side=self.manifest.side)
-        guidance = load_guidance(self.path, base, config)
+        guidance = load_guidance(self.path, self._knowing_subjects(base), config)
         assert guidance
-        by_prompt = {} if isinstance(balance, str) else {tidy(text): one for text, one in balance.items()}
-        otherwise: Balancing = balance if isinstance(balance, str) else "auto"
+        given = request.balance
+        by_prompt = {} if isinstance(given, str) else {spelt(text): one for text, one in given.items()}
+        otherwise: Balancing = given if isinstance(given, str) else "auto"
         for one in (otherwise, *by_prompt.values()):
             self.shares_for(None, one)  # What cannot be done is refused now, and not inside a pipeline's call.
         if self.scope and otherwise == "auto":
             self.scope.prepare()
 
         def shares_for(text: str | None) -> Shares:
-            return self.shares_for(text, by_prompt.get(tidy(text or ""), otherwise))
+            return self.shares_for(text, by_prompt.get(spelt(text or ""), otherwise))
 
         return attach(guidance, shares_for, self.prompts)
 
@@ -215,6 +222,8 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
         """What the guide does with `prompt`, and why, for each attribute that it balances."""
         if self.manifest.guide is None:
             raise InvdiffError(f"{self.path} holds no guide. {self.findings[0]}")
+        if not isinstance(prompt, str):
+            raise InvdiffError(f"explain takes one prompt, as text, and not {prompt!r}.")
         if not self.manifest.guide.shares:
             rulings = [Ruling("balance", "the paper's recipes act on every prompt")] * len(self.manifest.factors)
         elif self.scope:

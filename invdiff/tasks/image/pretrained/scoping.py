@@ -9,6 +9,12 @@ from invdiff.readers.text import tidy
 from invdiff.settings.images import ImageSettings
 
 
+def text_model_of(settings: ImageSettings) -> str | None:
+    # --embedding none asks for no download.
+    model = settings.text_model or ("none" if settings.embedding == "none" else TEXT_MODEL)
+    return None if model == "none" else model
+
+
 def scope_of(
     settings: ImageSettings, factors: Mapping[str, Sequence[str]], prompts: Sequence[str], kept: Sequence[str] = ()
 ) -> Scope:
@@ -17,7 +23,6 @@ def scope_of(
         (source.removeprefix("perceived "), [] if all(map(str.isdecimal, names)) else names)
         for source, names in factors.items()
     ]
-    # --embedding none asks for no download.
-    model = settings.text_model or ("none" if settings.embedding == "none" else TEXT_MODEL)
+    model = text_model_of(settings)
     # A run must open where the user's own catalogue is not, so the built-in words are the only ones.
-    return Scope(attributes, list(map(tidy, prompts)), kept, Catalogue.read(), model != "none", model)
+    return Scope(attributes, list(map(tidy, prompts)), kept, Catalogue.read(), bool(model), model or TEXT_MODEL)

@@ -13,8 +13,9 @@ from invdiff.backbones.pretrained.pipelines import load_pipeline, signature, usu
 from invdiff.backbones.pretrained.sources import own_copy
 from invdiff.data import Dataset
 from invdiff.data.environments import Environments
-from invdiff.data.examples import label_columns
+from invdiff.data.examples import SAMPLES_PER_PROMPT, label_columns
 from invdiff.data.pixels import check_images
+from invdiff.encoders.words.meanings import Meanings
 from invdiff.engine.journal import Journal
 from invdiff.environments.grouper import ENCODER_VIEW
 from invdiff.errors import InvdiffError, some_of
@@ -46,7 +47,7 @@ from invdiff.tasks.image.pretrained.estimate import estimate
 from invdiff.tasks.image.pretrained.examples import captions_of, check_truncation, encoded, unencoded
 from invdiff.tasks.image.pretrained.portable import write_portable
 from invdiff.tasks.image.pretrained.run import PretrainedManifest, PretrainedRun
-from invdiff.tasks.image.pretrained.scoping import scope_of
+from invdiff.tasks.image.pretrained.scoping import scope_of, text_model_of
 
 # A large model's batches are small, so a network takes more of them. A learnt condition has far less to learn.
 LARGE_MODEL_STEPS = 2000
@@ -55,8 +56,8 @@ ONE_PROMPT = (
     '--environments "NAME=VALUE|VALUE", COLUMN or FILE.csv.'
 )
 NO_WORDS = (
-    "--guide words needs a model that reads text, an encoder that can see what it draws, and environments that "
-    'words name: "auto", or "NAME=VALUE|VALUE".'
+    "--guide words needs a model that reads text, and environments that words name. It also needs an encoder to see "
+    "the pictures, which --encoder none and --embedding none turn off."
 )
 
 log = logging.getLogger(__name__)
@@ -99,6 +100,8 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
         else:
             kept_prompts(settings.keep, self.prompts)
             check_truncation(self.base, self.prompts)
+            if settings.num and settings.num * len(self.prompts) < 2 * SAMPLES_PER_PROMPT:
+                raise InvdiffError(f"--num must make {2 * SAMPLES_PER_PROMPT} or more images over all prompts.")
             self.vocabulary = load_vocabulary(settings, self.base.side)
             if self.vocabulary:
                 self.vocabulary.encoder.check_prompts(self.prompts)
@@ -106,6 +109,8 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
             raise InvdiffError(ONE_PROMPT)
         if settings.guide == "words" and not self.has_words:
             raise InvdiffError(NO_WORDS)
+        if self.base.texts.takes_words and settings.rules.balances and (model := text_model_of(settings)):
+            Meanings(model)  # One that cannot be had is refused before the long work.
 
     @property
     def has_words(self) -> bool:
@@ -183,6 +188,7 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
         if environments.objection or not (self.base.texts.takes_words and self.settings.rules.balances):
             return []
         scope = scope_of(self.settings, factors, prompts)
+        self.base.texts.subject_of = scope.subject
         stating = [row for row, text in enumerate(prompts) if any(one.action == "stated" for one in scope.read(text))]
         if stating:
             named = some_of([repr(prompts[row]) for row in stating])

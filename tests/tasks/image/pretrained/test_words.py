@@ -69,7 +69,7 @@ class World:
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("people")
     with seeded(0):
-        untrained_pipeline([*PROMPTS, "female male bowl ramen"], 16, widths=(8, 8)).save_pretrained(folder)
+        untrained_pipeline([*PROMPTS, "female male bowl ramen . .. ..."], 16, widths=(8, 8)).save_pretrained(folder)
     return folder
 
 
@@ -134,13 +134,28 @@ def test_an_attached_guide_gives_the_bases_picture_outside_its_scope(run, folder
             assert list(map(torch.equal, pictures(), plain)) == same
 
 
+@pytest.mark.parametrize(
+    "asked",
+    [
+        "masterpiece, best quality, a {}nurse",
+        "RAW photo, ({}nurse:1.3), hospital",
+        "a hospital room with a tired {}nurse",
+        "a dog and a {}plumber",
+        "A photo of a {}school nurse's hands",
+    ],
+)
+def test_the_word_goes_before_the_subject(run, world, asked):
+    run.sample(asked.format(""), 2)
+    assert set(world.asked) == {"", asked.format("female "), asked.format("male ")}
+
+
 def test_the_command_explains(run, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", ["invdiff", "explain", str(run.path), "a waitress", "a chef"])
     with suppress(SystemExit):
         main()
     printed = capsys.readouterr().out.splitlines()
-    assert "gender is left alone, since 'waitress' states it" in printed[0]
-    assert "gender is balanced" in printed[1]
+    assert "gender: stated, since 'waitress' states it" in printed[0]
+    assert "gender: balance" in printed[1]
 
 
 def test_an_export_holds_the_words_and_no_sample(run, tmp_path):
@@ -191,7 +206,7 @@ def test_words_that_drag_another_attribute_along_are_found_out(fit, world, tmp_p
     (catalogue := tmp_path / "more.toml").write_text('[place]\nvalues = ["water", "forest"]')
     world.shows = lambda text: obedient(text) + (" water" if re.search(r"\bmale", text) else " forest")
     run = fit(environments=GENDER, guide="words", catalogue=catalogue)
-    assert re.search(r"falls short: place '\w+' went from 1?0?0% to 50%", " ".join(run.findings))
+    assert re.search(r"falls short: .* with place '\w+', from 1?0?0% to 50%", " ".join(run.findings))
 
 
 def test_more_is_drawn_only_while_the_verdict_is_open(folder, world, tmp_path, monkeypatch):
@@ -226,15 +241,24 @@ def test_a_large_model_draws_at_most_625_pictures_for_16_prompts(fit, world, mon
     monkeypatch.setattr("invdiff.backbones.pretrained.model.LARGE", 0)
     monkeypatch.setattr(Pretrained, "fit_to_memory", lambda base: None)
     world.shows = lambda text: obedient(text if re.match("(wo)?man, ", text) else re.sub(r"\w*male|\w*man", "", text))
-    prompts = [f"{prompt} {place}" for prompt in PROMPTS for place in ("at work", "at home", "in town", "outside")]
+    prompts = [prompt + "." * stops for prompt in PROMPTS for stops in range(4)]
     run = fit(prompts=prompts, num=None, trial_samples=None, micro_batch=32)
     assert run.manifest.guide.wordings == [["woman, {prompt}", "man, {prompt}"]]
     assert sum(count for text, count in world.asked.items() if text) / QUICK["sampling_steps"] == 624
 
 
-def test_words_are_refused_where_nothing_can_see_them(fit):
-    with pytest.raises(InvdiffError, match="--guide words needs"):
-        fit(guide="words", encoder="none")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"guide": "words", "encoder": "none"}, "--guide words needs"),
+        ({"text_model": "./nowhere"}, "There is no folder"),
+        ({"prompts": PROMPTS[:2], "num": 8}, "--num must make 20"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_drawn(fit, world, options, message):
+    with pytest.raises(InvdiffError, match=message):
+        fit(**options)
+    assert not world.asked
 
 
 def test_a_pipeline_object_is_fitted_and_left_as_it_was(fit, folder, world):
