@@ -120,7 +120,7 @@ class WordedBalance(Balance):
         bias = correct_shares(sampler.guidance.config, trial, self.usual)
         weakness = None
         if trial.obedience < LEAST_OBEDIENCE:
-            weakness = f"only {int(100 * trial.obedience)}% of the trial's samples were seen to show what was asked for"
+            weakness = f"only {int(100 * trial.obedience)}% of the trial's samples seemed to obey"
         elif bias > MOST_BIAS_LEFT:
             weakness = f"a prompt kept a bias of {bias:.2f}"
         fault = harm(self.before, trial, self.observer, copied)

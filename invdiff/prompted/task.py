@@ -74,7 +74,7 @@ class PromptedTask(Task[Outcome, Saved]):
             return [*outcome.notes, *reason, "The model is left as it was."]
         made = f"A guide was trained by the {self.settings.recipe} recipe."
         if wordings := [repr(one) for factor in guidance.config.wordings for one in factor]:
-            made = f"The guide is words, so nothing was trained: {some_of(wordings, 12)}."
+            made = f"The guide adds words to the prompt: {some_of(wordings, 12)}."
         kept = some_of([repr(self.examples.prompts[one]) for one in self.aim.kept])
         return [made, *outcome.notes, *([f"These prompts keep the data's mix: {kept}."] if kept else [])]
 

@@ -146,9 +146,7 @@ class ImageSettings(PictureSettings, PromptedSettings):
             if self.backbone == "mini" and (self.resolution or 0) > LARGEST_MINI:
                 raise ValueError(f"resolution: mini takes at most {LARGEST_MINI}")
         elif self.guide == "words" and not self.tries_words:
-            raise ValueError(
-                "--guide words trains nothing, so it takes no --recipe, --guide-size, --lora-rank, --delta or --full"
-            )
+            raise ValueError("--guide words takes no --recipe, --guide-size, --lora-rank, --delta or --full")
         elif self.data and (self.prompts or self.num) and info.context:
             # A saved run may have both, once it has been told where its generated pictures went.
             raise ValueError("prompts and num stand in for data, so give one or the other")

@@ -99,7 +99,7 @@ def women(pictures):
 
 def test_words_balance_prompts_that_have_no_exceptions(run, world):
     assert run.manifest.guide.wordings == [["female {subject}", "male {subject}"]]
-    assert any("nothing was trained" in one for one in run.findings)
+    assert any("The guide adds words" in one for one in run.findings)
     for prompt, usual in (("a nurse", 1), ("a plumber", 0), ("a photo of a tired nurse", 1)):
         assert (women(run.sample(prompt, 20, delta=0)), women(run.sample(prompt, 20))) == (usual, 0.5)
 
