@@ -20,7 +20,8 @@ from invdiff.tasks.timeseries.windows import Cutter
 
 
 def describe_covariates(panel: Panel, known: list[str]) -> list[str]:
-    uses, gaps = defaultdict(list), []
+    uses: dict[str, list[str]] = defaultdict(list)
+    gaps = []
     for name, values in panel.covariates.items():
         column = name.partition("=")[0] if name.partition("=")[0] in panel.categories else name
         use = "as known in advance" if column in known else "up to each forecast's start (see --covariate)"
