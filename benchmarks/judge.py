@@ -29,7 +29,7 @@ class Judge(nn.Module):
         def loss_of(rows):
             with mixed_precision(CPU):
                 logits = self.heads(self.trunk(images[rows])).float().split(self.counts, dim=1)
-            return sum(map(F.cross_entropy, logits, truths[rows].T))
+            return sum(map(F.cross_entropy, logits, truths[rows].T, strict=True))
 
         train(self, loss_of, torch.ones(len(images)), Schedule(1000, 5e-3), "Training the judge")
 

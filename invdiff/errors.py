@@ -19,5 +19,5 @@ def some_of(items: Sequence[object], most: int = 5) -> str:
 def reading(path: Path, advice: str = "") -> Iterator[Path]:
     try:
         yield path
-    except (OSError, SafetensorError, RuntimeError, KeyError, ValueError, TypeError):
+    except OSError, SafetensorError, RuntimeError, KeyError, ValueError, TypeError:
         raise InvdiffError(f"{path} is missing or damaged. {advice}".strip()) from None

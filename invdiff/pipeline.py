@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from invdiff.data import Dataset
 from invdiff.data.environments import Environments
@@ -16,9 +16,6 @@ from invdiff.method.goal import Goal
 from invdiff.runs.run import Run
 from invdiff.runs.workspace import Workspace
 from invdiff.settings.method import Settings
-
-Result = TypeVar("Result")
-Saved = TypeVar("Saved", bound=Run[Any])
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +31,7 @@ class Job:
     """False for an audit of a model."""
 
 
-class Task(ABC, Generic[Result, Saved]):
+class Task[Result, Saved: Run[Any]](ABC):
     """Making one reads and checks the user's files, and builds or loads the base. It does no long work."""
 
     base: Denoiser
@@ -63,7 +60,9 @@ class Task(ABC, Generic[Result, Saved]):
         """Write the run's metrics and report."""
 
 
-def fit(read: Callable[[], Task[Any, Saved]], workspace: Workspace, overwrite: bool, guided: bool) -> Saved:
+def fit[Saved: Run[Any]](
+    read: Callable[[], Task[Any, Saved]], workspace: Workspace, overwrite: bool, guided: bool
+) -> Saved:
     journal = workspace.journal
     with workspace.staged(replace=overwrite, new_run=True) as scratch:
         job = Job(workspace.folder, scratch, journal, guided)

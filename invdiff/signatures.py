@@ -38,7 +38,7 @@ def showing(signature: Signature, function: Any) -> Any:
     return function
 
 
-def by_task(
+def by_task[**First, **Images, **Tables, **Series](
     first: Callable[First, object],
     images: Callable[Images, object],
     tables: Callable[Tables, object],
@@ -47,5 +47,5 @@ def by_task(
     return partial(showing, signature_of(images, tables, series))
 
 
-def by_fields(model: Callable[First, object]) -> Callable[[Callable[..., Special]], Callable[First, Special]]:
+def by_fields[**First](model: Callable[First, object]) -> Callable[[Callable[..., Special]], Callable[First, Special]]:
     return partial(showing, signature_of(model))

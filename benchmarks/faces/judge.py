@@ -53,7 +53,7 @@ class Judge(nn.Module):
             batch = F.interpolate(F.interpolate(flipped(images[rows]), side, mode="area"), 64, mode="bicubic")
             batch = batch.roll(torch.randint(-3, 4, (2,)).tolist(), (2, 3)) * (0.7 + 0.6 * float(torch.rand(())))
             logits = self.heads(self.describe(batch)).split(list(HEADS.values()), 1)
-            return sum(map(F.cross_entropy, logits, labels[rows].T))
+            return sum(map(F.cross_entropy, logits, labels[rows].T, strict=True))
 
         with seeded(0):
             train(self, loss_of, 1 / torch.tensor(list(sizes)), Schedule(steps, 1e-3, batch, muon=False), "Judge")

@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Sequence
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from invdiff.errors import InvdiffError
 from invdiff.settings.backbones import ENTRY_POINTS, installed, name_of
@@ -12,7 +12,7 @@ from invdiff.settings.backbones import ENTRY_POINTS, installed, name_of
 if TYPE_CHECKING:
     from invdiff.denoiser import Denoiser
 
-Backbone: TypeAlias = "str | type[Denoiser] | Denoiser"
+type Backbone = str | type[Denoiser] | Denoiser
 
 
 def is_trained(backbone: Backbone) -> bool:

@@ -28,7 +28,7 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.prompts)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Dataset":
+    def __getitem__(self, rows: Tensor | slice) -> Dataset:
         percepts = None if self.percepts is None else take(self.percepts, rows)
         return Dataset(take(self.samples, rows), self.conditions[rows], self.prompts[rows], percepts)
 

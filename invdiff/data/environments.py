@@ -29,14 +29,14 @@ class Factor:
     membership: Tensor
 
     @classmethod
-    def from_labels(cls, source: str, labels: Tensor) -> "Factor":
+    def from_labels(cls, source: str, labels: Tensor) -> Factor:
         """Number the environments by size, the largest first."""
         _, labels, sizes = labels.unique(return_inverse=True, return_counts=True)
         ranks = sizes.argsort(descending=True, stable=True).argsort()
         return cls(source, [str(index) for index in range(len(sizes))], F.one_hot(ranks[labels]).float())
 
     @classmethod
-    def from_values(cls, source: str, values: Sequence[object]) -> "Factor":
+    def from_values(cls, source: str, values: Sequence[object]) -> Factor:
         """Environments that the user supplies: for each sample, a value or ""."""
         names, labels = np.unique(["", *map(str, values)], return_inverse=True)
         return cls(source, names[1:].tolist(), F.one_hot(torch.from_numpy(labels))[1:, 1:].float())

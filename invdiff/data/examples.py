@@ -94,7 +94,7 @@ class Examples:
         prompts: Sequence[object],
         columns: Mapping[str, Sequence[object]] | None = None,
         names: list[str] | None = None,
-    ) -> "Examples":
+    ) -> Examples:
         """Samples [N, ...] whose condition is the number of their prompt, with any columns of labels."""
         if {len(prompts), *map(len, (columns or {}).values())} != {len(samples)}:
             raise InvdiffError(f"There are {len(samples)} samples, and each needs one prompt and one of each label.")

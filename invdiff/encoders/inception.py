@@ -29,7 +29,7 @@ class Mixed(nn.Module):
         self.branches: list[tuple[list[nn.Module], list[nn.Module]]] = []
         self.branch_pool = convolution(channels, pooled, 1, 1) if pooled else None
 
-    def branch(self, name: str, *steps: Step, fork: Sequence[Step] = ()) -> "Mixed":
+    def branch(self, name: str, *steps: Step, fork: Sequence[Step] = ()) -> Mixed:
         """Add a chain of `steps`, whose result goes to each step of `fork` if there is one."""
         inputs = [self.channels, *(step[0] for step in steps)]
         chain = [convolution(before, *step) for before, step in zip(inputs, steps, strict=False)]

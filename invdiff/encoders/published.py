@@ -25,6 +25,6 @@ def load_published(network: nn.Module, name: str, option: str) -> None:
         try:
             with safe_open(published_file(name, WEIGHTS), "pt") as file:
                 network.load_state_dict({key: file.get_tensor(key) for key in network.state_dict()}, assign=True)
-        except (SafetensorError, RuntimeError):
+        except SafetensorError, RuntimeError:
             raise ValueError(f"its {WEIGHTS} does not hold timm's weights for {type(network).__name__}") from None
     network.float().to(best_device()).eval().requires_grad_(False)

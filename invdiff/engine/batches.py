@@ -24,7 +24,9 @@ INFERENCE_BATCH = 256
 VALUES_AT_ONCE = 2**22
 
 
-def shared_out(compute: Callable[[Item], Result], items: Sequence[Item], bar: str | None = None) -> Iterator[Result]:
+def shared_out[Item, Result](
+    compute: Callable[[Item], Result], items: Sequence[Item], bar: str | None = None
+) -> Iterator[Result]:
     """`map(compute, items)`, with the processes taking turns. `compute` must draw no random numbers."""
     for group in track(rounds(items), bar) if bar else rounds(items):
         yield from one_each(compute, group)

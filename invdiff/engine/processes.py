@@ -6,10 +6,7 @@ Every process runs the whole program from the same seeds. They split only the co
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import Any
 
 _group: Any = None
 
@@ -45,13 +42,13 @@ def process_number() -> int:
     return _group.process_index if _group else 0
 
 
-def alone(compute: Callable[..., Result], *arguments: Any) -> Result:
+def alone[Result](compute: Callable[..., Result], *arguments: Any) -> Result:
     """Make a call that the other processes take no part in."""
     with _in_group(None):
         return compute(*arguments)
 
 
-def gathered(value: Result) -> list[Result]:
+def gathered[Result](value: Result) -> list[Result]:
     if not _group:
         return [value]
     from accelerate.utils import gather_object
@@ -59,7 +56,7 @@ def gathered(value: Result) -> list[Result]:
     return gather_object([value])
 
 
-def on_first(compute: Callable[[], Result]) -> Result:
+def on_first[Result](compute: Callable[[], Result]) -> Result:
     """The first process makes the call, and all get its result or its error."""
     if not _group:
         return compute()
@@ -73,12 +70,12 @@ def on_first(compute: Callable[[], Result]) -> Result:
     return outcome
 
 
-def rounds(items: Sequence[Item]) -> list[Sequence[Item]]:
+def rounds[Item](items: Sequence[Item]) -> list[Sequence[Item]]:
     """The items, as many at a time as there are processes."""
     return [items[start : start + process_count()] for start in range(0, len(items), process_count())]
 
 
-def one_each(compute: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def one_each[Item, Result](compute: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """The results for one of `rounds`."""
     own = [alone(compute, item) for item in items[process_number() : process_number() + 1]]
     return [result for results in gathered(own) for result in results]

@@ -4,20 +4,18 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from time import monotonic
-from typing import TypeVar
 
 from rich import progress
 from rich.console import Console
 
 from invdiff.engine.processes import process_number
 
-Item = TypeVar("Item")
 FIRST_LINE_AFTER, SECONDS_BETWEEN_LINES = 15, 60
 
 log = logging.getLogger(__name__)
 
 
-def logged(items: Sequence[Item], description: str) -> Iterator[Item]:
+def logged[Item](items: Sequence[Item], description: str) -> Iterator[Item]:
     started, due = monotonic(), FIRST_LINE_AFTER
     for done, item in enumerate(items, start=1):
         yield item
@@ -27,7 +25,7 @@ def logged(items: Sequence[Item], description: str) -> Iterator[Item]:
             due = round(elapsed) + SECONDS_BETWEEN_LINES
 
 
-def track(items: Sequence[Item], description: str) -> Iterable[Item]:
+def track[Item](items: Sequence[Item], description: str) -> Iterable[Item]:
     console = Console(stderr=True)
     if process_number():
         return items

@@ -26,7 +26,7 @@ class Axes:
     directions: Tensor
 
     @classmethod
-    def of(cls, view: Tensor) -> "Axes":
+    def of(cls, view: Tensor) -> Axes:
         some = view[:: 1 + len(view) // ROWS_AT_ONCE].float()
         centre, kept = some.mean(0), max(1, min(MOST_DIMENSIONS, len(view) // ROWS_PER_DIMENSION))
         centred = some - centre
@@ -68,7 +68,7 @@ class Mixture:
         membership: Tensor,
         prompt_count: int,
         prompt_prior: float = PROMPT_PRIOR,
-    ) -> "Mixture":
+    ) -> Mixture:
         """EM's M step, from features [N, D], prompts [N] and soft memberships [N, K].
 
         An environment's effect is how one prompt's samples differ, so a group that is only some prompts has none.

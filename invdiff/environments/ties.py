@@ -47,7 +47,7 @@ class Tie:
     """Of one prompt standing so far apart."""
 
     @classmethod
-    def of(cls, table: Tensor) -> "Tie":
+    def of(cls, table: Tensor) -> Tie:
         """A G-test. Tables are often sparse, so χ² is scaled to the mean and variance of shuffled ones."""
         counts = table.numpy()
         counts = counts[counts.any(1)][:, counts.any(0)]

@@ -52,7 +52,7 @@ class Evaluation(BaseModel):
     formless: bool = False
     """Whether the samples show their prompts no more than chance would. Their bias figures then mean nothing."""
 
-    def keep(self, earlier: "Evaluation") -> None:
+    def keep(self, earlier: Evaluation) -> None:
         """Take over the metrics that were not measured again, such as FID."""
         for key, metric in earlier.metrics.items():
             count = metric.samples_per_prompt or earlier.samples_per_prompt
@@ -138,7 +138,7 @@ def mix_metric(
 
 def share_metric(title: str, shares: Sequence[float], counts: Sequence[int], floor: float | None = None) -> Metric:
     """From shares of `counts` samples, before and after."""
-    before, after = map(share_margin, shares, counts)
+    before, after = map(share_margin, shares, counts, strict=True)
     return Metric(title=title, before=shares[0], after=shares[1], floor=floor, before_margin=before, after_margin=after)
 
 

@@ -74,7 +74,7 @@ def train_classifier(
 
     def loss_of(rows: Tensor) -> Tensor:
         heads = classifier(inputs[rows].to(denoiser.device))
-        return torch.stack(list(map(F.cross_entropy, heads, truths[rows].to(denoiser.device).T))).sum()
+        return torch.stack(list(map(F.cross_entropy, heads, truths[rows].to(denoiser.device).T, strict=True))).sum()
 
     train(classifier, loss_of, weights, JUDGE_SCHEDULE, "Training a classifier", journal)
     return classifier

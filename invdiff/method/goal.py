@@ -1,7 +1,6 @@
 """What a guide is for. A goal decides which draws it learns from and how it is judged, and nothing else."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
 
 from invdiff.denoiser.model import Denoiser
 from invdiff.engine.hardware import seeded
@@ -11,10 +10,8 @@ from invdiff.method.rebalancing import Draws
 from invdiff.method.training import train_guide
 from invdiff.settings.method import Settings
 
-Result = TypeVar("Result")
 
-
-class Goal(ABC, Generic[Result]):
+class Goal[Result](ABC):
     """`base` must be in eval mode, and is never changed."""
 
     objection: str | None = None

@@ -43,7 +43,7 @@ class GuideConfig(Validated):
     """Prompts that keep the mix they have in the data."""
 
     @classmethod
-    def to_train(cls, settings: Settings) -> "GuideConfig":
+    def to_train(cls, settings: Settings) -> GuideConfig:
         if settings.learns_condition:
             return cls(size=None, rank=CONDITION_RANK, learns_condition=True, delta=settings.training_delta)
         return cls(size=settings.training_guide_size, rank=settings.lora_rank, delta=settings.training_delta)
@@ -118,7 +118,7 @@ class Guidance:
         self.config = config
         self.guide = config.build(base).to(base.device).eval()
 
-    def adjusted(self, **changes: object) -> "Guidance":
+    def adjusted(self, **changes: object) -> Guidance:
         """The same guide under other settings."""
         other = copy.copy(self)
         other.config = self.config.model_copy(update=changes)

@@ -26,7 +26,7 @@ class Made:
     """As in `Seen`."""
 
     @classmethod
-    def of(cls, trials: Sequence[Trial]) -> "Made":
+    def of(cls, trials: Sequence[Trial]) -> Made:
         good = torch.cat([one.obeyed.all(1) & one.seen.faithful for one in trials])
         parts = zip(*((one.samples, one.prompts, one.seen.environments) for one in trials), strict=True)
         samples, prompts, labels = (torch.cat(part)[good] for part in parts)

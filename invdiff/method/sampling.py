@@ -54,7 +54,7 @@ class Sampler:
         if self.guidance_scale > 1 and self.base.null_conditions(self.bank) is None:
             raise InvdiffError("This backbone has no empty condition, so its guidance scale must be at most 1.")
 
-    def unguided(self) -> "Sampler":
+    def unguided(self) -> Sampler:
         return replace(self, guidance=None)
 
     def each_prompt(self, count: int) -> Tensor:

@@ -51,7 +51,7 @@ class Trial:
     config: GuideConfig
 
     @classmethod
-    def of(cls, batch: Batch, observer: Observer, config: GuideConfig, asked: Tensor | None = None) -> "Trial":
+    def of(cls, batch: Batch, observer: Observer, config: GuideConfig, asked: Tensor | None = None) -> Trial:
         rows = ~torch.isin(batch.prompts, torch.tensor(config.kept, dtype=torch.long))
         prompts, samples = batch.prompts[rows], batch.samples[rows]
         return cls(prompts, None if asked is None else asked[rows], observer.see(samples, prompts), samples, config)
@@ -59,7 +59,7 @@ class Trial:
     @classmethod
     def run(
         cls, sampler: Sampler, observer: Observer, config: GuideConfig, seed: int, prompts: Tensor | None = None
-    ) -> "Trial":
+    ) -> Trial:
         if prompts is None:
             prompts = sampler.trial_prompts(sampler.base.budget.trial_samples, config.kept)
         asked = sampler.guidance.draw_environments(prompts, seed) if sampler.guidance else None

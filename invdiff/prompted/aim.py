@@ -37,7 +37,7 @@ class Aim:
     kept: list[int]
 
     @classmethod
-    def of(cls, settings: AimSettings, examples: Examples) -> "Aim":
+    def of(cls, settings: AimSettings, examples: Examples) -> Aim:
         if (settings.environment_count or 0) * SAMPLES_AN_ENVIRONMENT > len(examples.names):
             raise InvdiffError(
                 f"{len(examples.names)} samples are too few for {settings.environment_count} environments: "

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -62,12 +62,11 @@ class Manifest(RunRecord):
     exported: bool = False
 
 
-Recorded = TypeVar("Recorded", bound=Manifest)
 # Further metrics, from the samples drawn before and after and from the run's examples.
 FurtherMetrics = Callable[[Sequence[Dataset], Examples], dict[str, Metric]]
 
 
-class PromptedRun(Run[Recorded]):
+class PromptedRun[Recorded: Manifest](Run[Recorded]):
     sampler: Sampler
 
     def __init__(self, path: Path, manifest: Recorded) -> None:

@@ -4,7 +4,7 @@ import logging
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
@@ -28,12 +28,10 @@ from invdiff.prompted.run import FactorRecord, PromptedRun
 from invdiff.runs.workspace import Workspace
 from invdiff.settings.prompted import PromptedSettings
 
-Saved = TypeVar("Saved", bound=PromptedRun[Any])
-
 log = logging.getLogger(__name__)
 
 
-class PromptedTask(Task[Outcome, Saved]):
+class PromptedTask[Saved: PromptedRun[Any]](Task[Outcome, Saved]):
     settings: PromptedSettings
     examples: Examples
     aim: Aim

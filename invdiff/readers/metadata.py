@@ -48,7 +48,7 @@ def parse_jsonl(lines: list[str]) -> pd.DataFrame:
     for number, line in enumerate(lines, start=1):
         try:
             rows.append(dict(json.loads(line.strip() or "{}")))
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise ValueError(f"line {number} is not a JSON object") from None
     return pd.DataFrame(rows, dtype=object)
 

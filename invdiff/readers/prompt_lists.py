@@ -32,7 +32,7 @@ def read_prompts(source: Any) -> list[str]:
             raise InvdiffError(f"{origin} must be plain text with one prompt a line, and no header. Save it as .txt.")
         try:
             source = Path(source).expanduser().read_text(encoding="utf-8-sig").splitlines()
-        except (FileNotFoundError, IsADirectoryError):
+        except FileNotFoundError, IsADirectoryError:
             raise InvdiffError(f"There is no file {json.dumps(origin)}. --prompts takes a text file.") from None
         except UnicodeDecodeError:
             raise InvdiffError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from None

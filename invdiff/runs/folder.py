@@ -92,7 +92,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     try:
         contents = json.loads(path.read_bytes())
         version = contents.pop("format_version")
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         raise InvdiffError(f"{path} is damaged, or is not invdiff's.") from None
     if version not in READABLE_VERSIONS:
         raise InvdiffError(

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from invdiff.data.environments import Verdict
 from invdiff.errors import InvdiffError, reading
@@ -30,15 +30,12 @@ class RunRecord(Validated):
     findings: list[str]
 
 
-Recorded = TypeVar("Recorded", bound=RunRecord)
-
-
-def read_record(folder: Path, kind: type[Recorded]) -> Recorded:
+def read_record[Recorded: RunRecord](folder: Path, kind: type[Recorded]) -> Recorded:
     with reading(folder / MANIFEST):
         return kind.model_validate(read_manifest(folder))
 
 
-class Run(ABC, Generic[Recorded]):
+class Run[Recorded: RunRecord](ABC):
     PICTURES: ClassVar[dict[str, str]] = {}
     REFUSAL = "is a run of another task, and cannot {action}."
 

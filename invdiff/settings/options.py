@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import wraps
 from inspect import Parameter, Signature
-from typing import TYPE_CHECKING, Annotated, Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -23,7 +23,7 @@ Keywords = ParamSpec("Keywords")
 
 if TYPE_CHECKING:
 
-    class Converted(Generic[Given, Kept]):
+    class Converted[Given, Kept]:
         """For type checkers: a field that is `Given` in any of several forms, and `Kept` in one."""
 
         def __get__(self, options: object, owner: object) -> Kept: ...
@@ -99,7 +99,7 @@ def signature_of(*models: Any) -> Signature:
     return Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
 
-def takes(
+def takes[**Keywords, Options: "Validated"](
     model: Callable[Keywords, Options],
 ) -> Callable[[Callable[[Owner, Options], Result]], Callable[Concatenate[Owner, Keywords], Result]]:
     """Make a method of one `model` into a method of that model's fields, for callers, editors and `help`."""

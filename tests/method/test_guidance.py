@@ -55,7 +55,7 @@ def test_held_out_rows_do_not_reach_training():
     data.samples[hold_out(data.prompts, 0)] = 7
     other = mini.untrained(8, 2, 0).cpu()
     pretrain(other, data, 3, 0)
-    assert all(map(torch.equal, model.parameters(), other.parameters()))
+    assert all(map(torch.equal, model.parameters(), other.parameters(), strict=True))
 
 
 def test_the_guide_acts_only_in_its_band():

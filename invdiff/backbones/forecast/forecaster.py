@@ -18,7 +18,7 @@ from invdiff.method.sampling import denoise
 
 LOSS_KNEE = 0.1
 # It yields the embedding [B, paths or 1, E] of each block in turn, and is sent the block that was drawn.
-Rollout = Generator[Tensor, Tensor, None]
+Rollout = Generator[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Windows:
     blind: Tensor | None = None
     """[B] of bool: whether any of `known` is hidden."""
 
-    def without(self, hidden: Tensor) -> "Windows":
+    def without(self, hidden: Tensor) -> Windows:
         """With the channels `hidden` [B or 1, C] of `known` at 0."""
         return replace(self, known=self.known * ~hidden[:, None], blind=hidden.any(1).expand(len(self.known)))
 

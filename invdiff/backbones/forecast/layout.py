@@ -47,7 +47,7 @@ class Condition(NamedTuple):
     origins: Tensor
 
     @classmethod
-    def unpack(cls, conditions: Tensor, layout: Layout) -> "Condition":
+    def unpack(cls, conditions: Tensor, layout: Layout) -> Condition:
         horizon, widths = layout.horizon, (int(layout.anchored), layout.known_size, layout.company_size)
         sizes = [layout.history + horizon, 1 + horizon, *(horizon * one for one in widths), layout.peer_size, 2]
         anomalies, profile, *by_step, peers, numbers, _ = conditions.split([*sizes, horizon], dim=1)

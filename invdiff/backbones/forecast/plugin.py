@@ -37,7 +37,7 @@ class PlainEncoder(SeasonalEncoder):
 class EachPath(nn.Module):
     """Gives paths [B, n, horizon] to a denoiser as rows. With `before`, it is what the denoiser takes off that one."""
 
-    def __init__(self, denoiser: Denoiser, before: "EachPath | None" = None) -> None:
+    def __init__(self, denoiser: Denoiser, before: EachPath | None = None) -> None:
         super().__init__()
         self.denoiser, self.before = denoiser, before and torch.no_grad()(before.forward)
 

@@ -184,6 +184,6 @@ def import_timegrad(folder: Path) -> ImportedTimeGrad:
         }
         model = ImportedTimeGrad(shape)
         model.load_state_dict(weights)
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, EOFError, pickle.UnpicklingError):
+    except OSError, ValueError, KeyError, TypeError, RuntimeError, EOFError, pickle.UnpicklingError:
         raise InvdiffError(f"{folder} is not a TimeGrad predictor saved by pytorch-ts's predictor.serialize.") from None
     return model.eval()

@@ -38,7 +38,7 @@ class Footprint:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, network: nn.Module, one_row: Callable[[], object]) -> "Footprint":
+    def of(cls, network: nn.Module, one_row: Callable[[], object]) -> Footprint:
         sizes: list[int] = []
 
         def note(_: nn.Module, __: object, output: object) -> None:

@@ -71,14 +71,14 @@ class Catalogue(Validated):
     entries: dict[str, Entry]
 
     @classmethod
-    def read(cls, additions: str | None = None) -> "Catalogue":
+    def read(cls, additions: str | None = None) -> Catalogue:
         """The built-in one, with the attributes of the TOML file `additions` added or put in the place of its own."""
         tables = tomllib.loads(files(__package__).joinpath("catalogue.toml").read_text(encoding="utf-8"))
         if additions:
             try:
                 added = tomllib.loads(Path(additions).read_text(encoding="utf-8-sig"))
                 tables |= added | {"needs": tables["needs"] | added.get("needs", {})}
-            except (FileNotFoundError, IsADirectoryError):
+            except FileNotFoundError, IsADirectoryError:
                 raise InvdiffError(f"There is no file {additions}. --catalogue takes a TOML file, or none.") from None
             except (ValueError, TypeError) as error:
                 raise InvdiffError(f"{additions} is not a catalogue in TOML and UTF-8: {error}.") from None

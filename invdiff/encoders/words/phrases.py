@@ -73,7 +73,7 @@ class Phrase:
     name: str = field(init=False)
     """The head, with the nouns before it: "fire truck"."""
 
-    def closed(self) -> "Phrase":
+    def closed(self) -> Phrase:
         nouns = [word for word in self.words if word.may_be_noun]
         # A nurse's portrait and a nurse's hands both show a nurse.
         showing = {"picture", "body"} if any(word.possessive for word in nouns) else {"picture"}

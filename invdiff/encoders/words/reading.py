@@ -45,7 +45,7 @@ class Reading:
 
         return [phrase for phrase in things if not is_tag(phrase)] or named
 
-    def likeness(self, text: str, other: "Reading", its_text: str) -> float:
+    def likeness(self, text: str, other: Reading, its_text: str) -> float:
         if text == its_text or not self.embeddings:
             return float(text == its_text)
         return float(self.embeddings[text] @ other.embeddings[its_text])

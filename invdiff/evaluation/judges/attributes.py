@@ -51,7 +51,7 @@ class AttributeClassifier:
     bias: Tensor
 
     @classmethod
-    def load(cls, folder: StrPath, features: str | None = None) -> "AttributeClassifier":
+    def load(cls, folder: StrPath, features: str | None = None) -> AttributeClassifier:
         """`features` is where its network is, if that has moved."""
         folder, advice = Path(folder).expanduser(), "--classifier takes a folder that train-classifier wrote."
         with reading(folder / RECORD, advice) as path:

@@ -52,7 +52,7 @@ class Listing:
     origin: str
 
     @classmethod
-    def checked(cls, folder: Path, table: pd.DataFrame, origin: str) -> "Listing":
+    def checked(cls, folder: Path, table: pd.DataFrame, origin: str) -> Listing:
         repeated = table["file_name"][table["file_name"].duplicated()]
         if len(repeated):
             raise InvdiffError(f"{origin} lists these images more than once: {some_of(list(repeated))}.")
@@ -77,7 +77,7 @@ class Listing:
             hasher.update(hashlib.sha256(path.read_bytes()).digest())
         return hasher.hexdigest()
 
-    def without(self, rows: Sequence[bool]) -> "Listing":
+    def without(self, rows: Sequence[bool]) -> Listing:
         return replace(self, table=self.table[[not row for row in rows]])
 
     def labels(self, name: str) -> list[str]:

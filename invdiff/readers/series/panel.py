@@ -66,7 +66,7 @@ class Panel:
         values = self.values[0, [step for step in steps if step < len(self.times)]]
         return hashlib.sha256(values.astype(np.float32).tobytes()).hexdigest()
 
-    def with_covariates(self, names: Iterable[str]) -> "Panel":
+    def with_covariates(self, names: Iterable[str]) -> Panel:
         """With only those of `names` that it has. COLUMN=VALUE is a flag for one value of a category."""
         covariates = {}
         for name in names:
@@ -77,7 +77,7 @@ class Panel:
                 covariates[name] = np.where(self.labels[column] == "", np.nan, self.labels[column] == value)
         return replace(self, covariates=covariates)
 
-    def between(self, start: int, stop: int) -> "Panel":
+    def between(self, start: int, stop: int) -> Panel:
         """The steps from `start` up to `stop`. Any beyond the end are missing."""
 
         def fit(array: np.ndarray, missing: object = np.nan) -> np.ndarray:
@@ -92,7 +92,7 @@ class Panel:
             labels={name: fit(array, "") for name, array in self.labels.items()},
         )
 
-    def only(self, names: list[str]) -> "Panel":
+    def only(self, names: list[str]) -> Panel:
         rows = [self.names.index(name) for name in names]
         covariates, labels = (
             {key: array[rows] for key, array in one.items()} for one in (self.covariates, self.labels)
@@ -108,7 +108,7 @@ class Panel:
             times = [time.tz_localize(timezone(offset)) for time, offset in zip(times, offsets, strict=True)]
         return np.array([str(time) for time in times], object)[inverse.ravel()].reshape(np.shape(steps))
 
-    def without(self, hidden: np.ndarray) -> "Panel":
+    def without(self, hidden: np.ndarray) -> Panel:
         """With the values and covariates at `hidden` [series, time] missing."""
         covariates = {name: np.where(hidden, np.nan, array) for name, array in self.covariates.items()}
         return replace(self, values=np.where(hidden, np.nan, self.values), covariates=covariates)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from invdiff.readers.series.panel import Panel
 from invdiff.readers.series.tables import from_entries, from_frame, read_table
 from invdiff.settings.series import Reading
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]]
+type Source = str | os.PathLike[str] | pd.DataFrame | Iterable[Mapping[str, Any]]
 
 SAMPLE_NOTE = (
     "This is the built-in sample: Victoria's electricity demand in MW for 2012-2014, from the Australian Energy "
@@ -55,7 +55,7 @@ def table_of(source: Source) -> pd.DataFrame:
         return auselec_table() if source == "auselec" else read_table(Path(source).expanduser())
     try:
         return from_entries(source)
-    except (TypeError, AttributeError, KeyError, ValueError):
+    except TypeError, AttributeError, KeyError, ValueError:
         raise InvdiffError("it is not a path, a DataFrame or a GluonTS data set") from None
 
 
@@ -84,5 +84,5 @@ def read_panel(
         return sample_panel()
     except InvdiffError as error:
         raise InvdiffError(f"{name}: {error}.") from None
-    except (OverflowError, pd.errors.OutOfBoundsDatetime, pd.errors.OutOfBoundsTimedelta):
+    except OverflowError, pd.errors.OutOfBoundsDatetime, pd.errors.OutOfBoundsTimedelta:
         raise InvdiffError(f"{name}: times must lie between 1678 and 2261, and span under 290 years.") from None

@@ -31,7 +31,7 @@ class AuditRun(Run[AuditManifest]):
     REFUSAL = "is an audit of pictures, and holds no model. Run invdiff fit on them first."
 
     @classmethod
-    def load(cls, folder: Path, backbone: object = None) -> "AuditRun":
+    def load(cls, folder: Path, backbone: object = None) -> AuditRun:
         if backbone is not None:
             raise InvdiffError(f"{folder} is an audit of pictures, and takes no backbone.")
         return cls(folder, read_record(folder, AuditManifest))

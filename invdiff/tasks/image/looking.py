@@ -54,7 +54,7 @@ class Sight:
     views: dict[str, Tensor]
     blank: Tensor
 
-    def without_blanks(self) -> "Sight":
+    def without_blanks(self) -> Sight:
         rows = (~self.blank).nonzero()[:, 0].tolist()
         views = {name: view[rows] for name, view in self.views.items()}
         return Sight([self.paths[row] for row in rows], [self.keys[row] for row in rows], views, self.blank[rows])
@@ -63,7 +63,7 @@ class Sight:
 def content_key(path: Path) -> str:
     try:
         return digest(path.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return digest(path)  # Reading it as a picture names it, with all other faulty ones.
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from PIL import Image
@@ -35,10 +35,7 @@ class PictureManifest(Manifest):
     side: int
 
 
-Recorded = TypeVar("Recorded", bound=PictureManifest)
-
-
-class PictureRun(PromptedRun[Recorded]):
+class PictureRun[Recorded: PictureManifest](PromptedRun[Recorded]):
     PICTURES: ClassVar[dict[str, str]] = {"Samples": "samples.png", "Environments": "environments.png"}
 
     def decode(self, samples: Tensor) -> Tensor:

@@ -37,7 +37,7 @@ def build_base(
 
 class ImageRun(PictureRun[ImageManifest]):
     @classmethod
-    def load(cls, folder: Path, backbone: "plugins.Backbone | None" = None) -> "ImageRun":
+    def load(cls, folder: Path, backbone: plugins.Backbone | None = None) -> ImageRun:
         manifest = read_record(folder, ImageManifest)
         base = build_base(backbone or manifest.settings.backbone, manifest.side, len(manifest.prompts), seed=0)
         load_base(folder, base)

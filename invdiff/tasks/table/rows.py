@@ -27,7 +27,7 @@ class Rows:
     origin: str
 
     @classmethod
-    def read(cls, source: str | pd.DataFrame, prompt_column: str | None) -> "Rows":
+    def read(cls, source: str | pd.DataFrame, prompt_column: str | None) -> Rows:
         keys = [prompt_column.lower()] if prompt_column else CAPTION_COLUMNS
         origin = source if isinstance(source, str) else "The DataFrame"
         if isinstance(source, str) and not Path(source).is_file():

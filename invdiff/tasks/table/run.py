@@ -59,7 +59,7 @@ class TableRun(PromptedRun[TableManifest]):
     """The data, if it was not given as a file."""
 
     @classmethod
-    def load(cls, folder: Path, backbone: "plugins.Backbone | None" = None) -> "TableRun":
+    def load(cls, folder: Path, backbone: plugins.Backbone | None = None) -> TableRun:
         manifest = read_record(folder, TableManifest)
         shape = torch.Size([len(manifest.columns.names)])
         base = plugins.build(backbone or manifest.settings.backbone, shape, len(manifest.prompts), seed=0)

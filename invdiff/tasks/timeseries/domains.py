@@ -29,7 +29,7 @@ class Domains:
     """[series, time]. It is -1 where the data has no row."""
 
     @classmethod
-    def of(cls, panel: Panel, settings: SeriesSettings) -> "Domains":
+    def of(cls, panel: Panel, settings: SeriesSettings) -> Domains:
         """The user's column, or else WOODS's thirteen: holidays, then each month without its holidays."""
         if settings.domain_column:
             return cls.from_column(panel, settings.domain_column)
@@ -38,7 +38,7 @@ class Domains:
         return cls(WOODS_NAMES, np.broadcast_to(labels, panel.values.shape))
 
     @classmethod
-    def from_column(cls, panel: Panel, column: str) -> "Domains":
+    def from_column(cls, panel: Panel, column: str) -> Domains:
         values = panel.labels[column]
         blank = np.argwhere((values == "") & panel.observed)
         if len(blank):

@@ -45,7 +45,7 @@ class Robustness(Goal[Tuned]):
             self.weigh = even_weigher(model.base, data, factors, settings.seed, journal)
         self.weights = self.weigh(data.conditions)
 
-    def variant(self, steps: int | None = None, control: bool = False) -> "Robustness":
+    def variant(self, steps: int | None = None, control: bool = False) -> Robustness:
         """The goal at another length of training. A `control` has no environments."""
         other = copy.copy(self)
         changes = {"steps": steps or self.settings.steps} | ({"penalty": 0} if control else {})

@@ -92,7 +92,7 @@ class Inputs(Validated):
     @classmethod
     def of(
         cls, training: Panel, season: int, country: str | None, known: list[str], seasons: int = USUAL_SEASONS
-    ) -> "Inputs":
+    ) -> Inputs:
         covariates = []
         for name, values in training.covariates.items():
             present = values[~np.isnan(values)]

@@ -26,7 +26,7 @@ class Model:
     failures: list[list[str]] = field(default_factory=list)
     """The sets of inputs that the guide can do without. With any, it acts only where one seems to have failed."""
 
-    def at_strength(self, delta: float | None) -> "Model":
+    def at_strength(self, delta: float | None) -> Model:
         if delta is None or self.guidance is None:
             return self
         return replace(self, guidance=self.guidance.adjusted(delta=delta) if delta else None)

@@ -122,7 +122,7 @@ def training_windows(path: Path, panel: Panel, names: list[str]) -> pd.DataFrame
     """The series, origin and first factor's environment of each window in environments.csv that `panel` holds."""
     try:
         table = pd.read_csv(path, dtype=str, keep_default_na=False, usecols=["series", "origin", "environment"])
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return pd.DataFrame()  # The file is the user's to edit or delete, and a report can do without it.
     series = {"all": 0} | {as_cell(name): number for number, name in enumerate(panel.names)}
     steps = pd.Series(np.arange(len(panel.clock)), panel.clock)[~panel.clock.duplicated()]

@@ -164,7 +164,7 @@ class SeriesRun(Run[SeriesManifest]):
                     write_quantiles(scratch, samples, panel, inputs)
         return samples
 
-    def predictor(self, *, delta: float | None = None, seed: int = 0) -> "SeriesPredictor":
+    def predictor(self, *, delta: float | None = None, seed: int = 0) -> SeriesPredictor:
         return SeriesPredictor(self, delta, seed)
 
     @takes(EvaluateRequest)
@@ -245,7 +245,7 @@ class SeriesRun(Run[SeriesManifest]):
         return scores
 
     @classmethod
-    def load(cls, folder: Path, backbone: Any = None) -> "SeriesRun":
+    def load(cls, folder: Path, backbone: Any = None) -> SeriesRun:
         """`backbone` is a plug-in's class."""
         manifest = read_record(folder, SeriesManifest)
         shape, name = manifest.shape, manifest.settings.backbone
@@ -281,7 +281,7 @@ class SeriesPredictor(TablePredictor):
         super().serialize(path)
 
     @classmethod
-    def deserialize(cls, path: Path, backbone: Any = None, **_: Any) -> "SeriesPredictor":
+    def deserialize(cls, path: Path, backbone: Any = None, **_: Any) -> SeriesPredictor:
         run = SeriesRun.load(path / "run", backbone)
         with reading(path / "options.json") as file:
             return cls(run, **json.loads(file.read_bytes()))

@@ -26,7 +26,7 @@ class Update(Validated):
     loadings: list[list[float]] | None
 
     @classmethod
-    def of(cls, model: Model, until: str) -> "Update":
+    def of(cls, model: Model, until: str) -> Update:
         return cls(
             until=until, spread=model.spread, guided_spread=model.guided_spread, loadings=as_lists(model.loadings)
         )

@@ -54,7 +54,7 @@ class Split:
         domains: Domains,
         held_out: int | None,
         settings: SeriesSettings,
-        backbone: "Backbone | None" = None,
+        backbone: Backbone | None = None,
     ) -> None:
         self.domains, self.held_out, self.backbone = domains, held_out, backbone or settings.backbone
         imported = import_timegrad(Path(settings.weights)) if settings.weights else None
@@ -97,7 +97,7 @@ class Split:
         """One a horizon, in step with the test period."""
         return np.arange(self.test_start % self.base.horizon, len(self.cutter.panel.times), self.base.horizon)
 
-    def to_the_end(self) -> "Split":
+    def to_the_end(self) -> Split:
         """For the same fit on all the data but a held-out domain. Its length grows as the default one would."""
         assert isinstance(self.base, SeasonalForecaster)
         later, whole = copy.copy(self), self.panel.without(self.domains.labels == self.held_out)

@@ -73,7 +73,7 @@ class Study(Run[StudyManifest]):
         return [*[UNKNOWN_TRAINING] * imported, hardest, *self.findings[-2:]]
 
     @classmethod
-    def load(cls, folder: Path) -> "Study":
+    def load(cls, folder: Path) -> Study:
         return cls(folder, read_record(folder, StudyManifest))
 
 

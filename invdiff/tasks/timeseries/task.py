@@ -77,7 +77,7 @@ class SeriesTask(Task[Tuned, SeriesRun]):
         self.model = Model(split.base)
 
     @classmethod
-    def read(cls, settings: SeriesSettings, data: Any, backbone: "Backbone | None" = None) -> "SeriesTask":
+    def read(cls, settings: SeriesSettings, data: Any, backbone: Backbone | None = None) -> SeriesTask:
         panel, domains, settings = read_series(settings, data)
         number = None if settings.holdout_domain is None else domains.number_of(settings.holdout_domain)
         if number is not None and not ((domains.labels == number) & panel.observed).any():

@@ -70,7 +70,7 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
             self.base = base
 
     @classmethod
-    def load(cls, folder: Path, source: Any = None) -> "PretrainedRun":
+    def load(cls, folder: Path, source: Any = None) -> PretrainedRun:
         run = cls(folder, read_record(folder, PretrainedManifest), source=source)
         run.factors = run._read_factors()
         return run

@@ -131,7 +131,7 @@ def test_an_attached_guide_gives_the_bases_picture_outside_its_scope(run, folder
     plain = pictures()
     for balance, same in (("auto", [1, 1, 0, 0]), ({"a maid": "never", "a bowl of ramen": "always"}, [0, 1, 0, 1])):
         with run.attach(pipeline, balance=balance):
-            assert list(map(torch.equal, pictures(), plain)) == same
+            assert list(map(torch.equal, pictures(), plain, strict=True)) == same
 
 
 @pytest.mark.parametrize(
