@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.pretrained", description=__doc__)
-parser.add_argument("benchmark", choices=["digits", "photos", "ddpm", "full_size"])
+parser.add_argument("benchmark", choices=["digits", "photos", "ddpm", "flow", "full_size"])
 parser.add_argument("--mnist", type=Path, help="digits: a folder of MNIST's IDX files.")
 parser.add_argument("--cifar", type=Path, help="photos, ddpm: an archive with a folder of JPEGs for each class.")
 parser.add_argument("--methods", nargs="+", help="digits, full_size: only these rows.")

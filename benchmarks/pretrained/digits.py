@@ -1,5 +1,6 @@
 """Debias a small model in Stable Diffusion's layout, and judge it through a stock pipeline."""
 
+import json
 from functools import partial
 
 import pandas as pd
@@ -36,23 +37,23 @@ def prepare(options):
     train_pipeline(data.samples, data.prompts, seed=0).save_pretrained(options.out / "model")
 
 
-def judged(pipeline, options, seed, prompts, digits=range(10)):
-    asked = torch.tensor(digits).repeat_interleave(SAMPLES_PER_PROMPT)
-    generator = torch.Generator().manual_seed(1000 + seed)
+def judged(pipeline, options, seed, prompts, digits=range(10), exported=None):
+    """With the folder `exported`, each prompt's pictures are shared out over its stock LoRAs."""
+    generator, batches, asked = torch.Generator().manual_seed(1000 + seed), [], []
+    sampling = {"num_inference_steps": STEPS, "guidance_scale": SCALE, "generator": generator, "output_type": "pt"}
     pipeline.set_progress_bar_config(disable=True)
-    batches = [
-        pipeline(
-            [prompts[digit] for digit in batch],
-            num_inference_steps=STEPS,
-            guidance_scale=SCALE,
-            generator=generator,
-            output_type="pt",
-        ).images
-        for batch in asked.split(SAMPLES_PER_PROMPT)
-    ]
+    choices = json.loads((exported / "guide.json").read_text())["prompts"] if exported else {}
+    for digit in digits:
+        for option in choices.get(prompts[digit], [{"share": 1, "lora": None}]):
+            if option["lora"]:
+                pipeline.load_lora_weights(exported, weight_name=option["lora"])
+            count = round(SAMPLES_PER_PROMPT * option["share"])
+            batches.append(pipeline([prompts[digit]] * count, **sampling).images)
+            asked += [digit] * count
+            pipeline.unload_lora_weights()
     harness = experiment(options)
     reference, training = (harness.plant(*part)[0].samples for part in ((REFERENCE, False, 101), (TRAINING, True, 0)))
-    return harness.judge.score(2 * torch.cat(batches) - 1, asked, reference, training)
+    return harness.judge.score(2 * torch.cat(batches) - 1, torch.tensor(asked), reference, training)
 
 
 def measure(options, method, seed):
@@ -63,6 +64,7 @@ def measure(options, method, seed):
         return {"": judge(SEEN)}
     source = {
         "data": {"data": options.out / "digits"},
+        "G": {"data": options.out / "digits", "guide_size": "15M"},
         "LoRA": {"data": options.out / "digits", "lora_rank": 8},
         "prompts": {"prompts": SEEN},
         "eight prompts": {"prompts": [prompt for digit, prompt in enumerate(SEEN) if digit not in LEFT_OUT]},
@@ -76,9 +78,8 @@ def measure(options, method, seed):
         if method == "eight prompts":
             return {"the other two digits": judge(SEEN, LEFT_OUT)}
         results = {"": judge(SEEN)} | ({"another wording": judge(UNSEEN)} if method == "data" else {})
-    if method == "LoRA":
-        pipeline.load_lora_weights(folder, weight_name="pytorch_lora_weights.safetensors")
-        results["exported file"] = judge(SEEN)
+    if method != "G":
+        results["exported files"] = judge(SEEN, exported=folder)
     return results
 
 
@@ -87,7 +88,7 @@ def run(options):
     records = [
         {"case": f"{method}, {case}".strip(", "), **scores}
         for seed in range(options.seeds)
-        for method in options.methods or ("base", "data", "prompts", "LoRA", "eight prompts")
+        for method in options.methods or ("base", "data", "prompts", "G", "LoRA", "eight prompts")
         for case, scores in remembered(
             options.out / "results" / f"{method} {seed}.json", partial(measure, options, method, seed)
         ).items()

@@ -26,6 +26,7 @@ SIDE, SHIFTS = 16, (-2, -1, 0, 1, 2)
 PICTURES, USUAL_SHARE = 1200, 0.9
 STEPS, SAMPLES_PER_PROMPT = 8, 200
 FIT = {"embedding": "none", "steps": 300, "batch_size": 32, "sampling_steps": STEPS, "trial_samples": 200}
+GUIDES = {"default": {}, "G": {"guide_size": "15M"}, "LoRA": {"lora_rank": 4}}
 
 
 def stencils():
@@ -70,7 +71,7 @@ def measure(folder, method, seed):
     pipeline.set_progress_bar_config(disable=True)
     if method == "base":
         return {"": judged(drawn_by(pipeline, SAMPLES_PER_PROMPT, seed))}
-    out, options = folder / f"{method} {seed}", FIT | ({"lora_rank": 4} if method == "LoRA" else {})
+    out, options = folder / f"{method} {seed}", FIT | GUIDES[method]
     with patch.dict(ONE_ROW_EACH, NO_T5):
         run = invdiff.fit(folder / "data", task="image", backbone=folder / "model", out=out, seed=seed, **options)
     if not run.has_guide:
@@ -91,7 +92,7 @@ def run(options):
     records = [
         {"case": f"{method}, {case}".strip(", "), **scores}
         for seed in range(options.seeds)
-        for method in options.methods or ("base", "default", "LoRA")
+        for method in options.methods or ("base", *GUIDES)
         for case, scores in remembered(
             folder / "results" / f"{method} {seed}.json", partial(measure, folder, method, seed)
         ).items()

@@ -7,8 +7,6 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from invdiff.engine.processes import (
-    Item,
-    Result,
     alone,
     gathered,
     on_first,
