@@ -50,8 +50,6 @@ def correct_shares(config: GuideConfig, trial: Trial, usual: Tensor) -> float:
             if target @ outcomes.diagonal() < OBEDIENT:
                 shares = corrected_shares(confusion, target)
                 config.shares[factor][prompt] = shares.tolist()
-            else:
-                config.shares[factor][prompt] = list(config.target(count))
             worst = max(worst, float(table_bias((shares @ outcomes)[None], config.wanted)))
     return worst
 

@@ -1,6 +1,6 @@
 """Exceptions that the base drew when it was asked for them in words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -26,10 +26,12 @@ class Made:
     """As in `Seen`."""
 
     @classmethod
-    def of(cls, trial: Trial) -> Made:
-        good = trial.obeyed.all(1) & trial.seen.faithful
-        others = {name: has[good] for name, has in trial.seen.others.items()}
-        return cls(trial.samples[good], trial.prompts[good], trial.seen.environments[good], others)
+    def of(cls, trials: Sequence[Trial]) -> Made:
+        good = torch.cat([one.obeyed.all(1) & one.seen.faithful for one in trials])
+        parts = zip(*((one.samples, one.prompts, one.seen.environments) for one in trials), strict=True)
+        samples, prompts, labels = (torch.cat(part)[good] for part in parts)
+        others = {name: torch.cat([one.seen.others[name] for one in trials])[good] for name in trials[0].seen.others}
+        return cls(samples, prompts, labels, others)
 
     def beside(self, sampler: Sampler, data: Dataset, labels: Tensor) -> Draws:
         """Even draws from `data` and then these, which go under the plain prompt."""

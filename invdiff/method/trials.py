@@ -1,7 +1,7 @@
 """Generating at the user's guidance scale, and seeing what came out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -64,14 +64,6 @@ class Trial:
             prompts = sampler.trial_prompts(sampler.base.budget.trial_samples, config.kept)
         asked = sampler.guidance.draw_environments(prompts, seed) if sampler.guidance else None
         return cls.of(Batch(sampler.sample(prompts, seed), prompts, seed), observer, config, asked)
-
-    @classmethod
-    def joined(cls, trials: Sequence[Trial]) -> Trial:
-        """Of trials of one guide."""
-        parts = [(one.prompts, one.asked, one.samples, one.seen.environments, one.seen.faithful) for one in trials]
-        prompts, asked, samples, environments, faithful = map(torch.cat, zip(*parts, strict=True))
-        others = {name: torch.cat([one.seen.others[name] for one in trials]) for name in trials[0].seen.others}
-        return cls(prompts, asked, Seen(environments, faithful, others), samples, trials[0].config)
 
     @property
     def fidelity(self) -> float:

@@ -153,7 +153,7 @@ class WordedBalance(Balance):
         if self.words.guide == "auto" and (fault := attempt.harm or attempt.shortfall):
             log.info(f"Words are not enough: {fault}.")
             return None
-        return self._outcome(attempt, Made.of(attempt.trial))
+        return self._outcome(attempt, Made.of([attempt.trial]))
 
     def _shortages(self, made: Made) -> dict[tuple[int, ...], int]:
         """How many samples each cell lacks. A cell is a prompt, then an environment of each factor."""
@@ -164,23 +164,18 @@ class WordedBalance(Balance):
         return {cell: CELL_SIZE - int((held == torch.tensor(cell)).all(1).sum()) for cell in wanted}
 
     @cached_property
-    def asked(self) -> Trial:
-        """All that was drawn with the words: their trial, then rounds for the cells that still lack samples."""
-        trial = self.by_words.trial
-        lacking = self._shortages(Made.of(trial))
+    def made(self) -> Made:
+        trials = [self.by_words.trial]
+        lacking = self._shortages(made := Made.of(trials))
         for number in range(ROUNDS):
             cells = torch.tensor([cell for cell, count in lacking.items() for _ in range(count)])
             if not len(cells):
                 break
             log.info(f"Asking the base for {len(cells)} exceptions.")
-            more = self._ask(self.wordings, cells[:, 0], cells[:, 1:], self.settings.seed + 5 + number)
-            left = self._shortages(Made.of(trial := Trial.joined([trial, more])))
+            trials.append(self._ask(self.wordings, cells[:, 0], cells[:, 1:], self.settings.seed + 5 + number))
+            left = self._shortages(made := Made.of(trials))
             lacking = {cell: left[cell] for cell, count in lacking.items() if left[cell] < count}
-        return trial
-
-    @cached_property
-    def made(self) -> Made:
-        return Made.of(self.asked)
+        return made
 
     @property
     def unfilled(self) -> list[str]:
@@ -202,9 +197,6 @@ class WordedBalance(Balance):
         if self.words.guide == "trained":
             return self._outcome(trained, self.made, self.unfilled)
         words = self.by_words
-        assert words.sampler.guidance
-        # The rounds asked most often where the words fail, which is where their shares were least certain.
-        words = replace(words, bias=correct_shares(words.sampler.guidance.config, self.asked, self.usual))
         best = min((trained, words), key=lambda one: (bool(one.harm), bool(one.drift), one.bias))
         note = f"Words were not enough: {words.harm or words.shortfall}." if best is trained else NO_BETTER
         return self._outcome(best, self.made, [note, *self.unfilled])
