@@ -169,7 +169,7 @@ def test_a_list_of_prompts(tmp_path, caplog):
         ("list.csv", b"prompt\na\nb", "plain text"),
         ("list.txt", "a\nb".encode("utf-16"), "UTF-8"),
         ("list.txt", "a\nb".encode("utf-16-le"), "UTF-8"),
-        ("list.txt", b"a\na\n", "1 distinct"),
+        ("list.txt", b"\n \n", "0 distinct"),
         ("a bird", None, "no file"),
         (".", None, "no file"),
     ],
