@@ -11,9 +11,8 @@ from invdiff.data.near_copies import near_copy_rate
 from invdiff.data.shares import even_weights, share_interval
 from invdiff.engine.hardware import seeded
 from invdiff.evaluation.figures import Evaluation, frechet_metric, mix_metric, share_metric
-from invdiff.method.classifier import JUDGE_SCHEDULE, Classifier, train_judge
+from invdiff.method.classifier import Classifier, judge_draws, train_judge
 from invdiff.method.made import Made
-from invdiff.method.rebalancing import rebalance
 from invdiff.method.sampling import Sampler
 
 
@@ -64,11 +63,7 @@ def evaluate(
             some = training if labelled(factors).all() else data[rows]
             labels = labels_of(factors, len(data))[rows]
             # With no exceptions to learn from, a judge would take the prompt for the environment.
-            draws = (
-                made.beside(sampler, some, labels)
-                if made
-                else rebalance(sampler.base, some, labels, JUDGE_SCHEDULE.draws)
-            )
+            draws = made.beside(sampler, some, labels) if made else judge_draws(sampler.base, some, labels)
             judge = train_judge(sampler.base, draws, counts, sampler.journal)
         return judge, [judge.label(judge.features(one.perceived)) for one in drawn]
 

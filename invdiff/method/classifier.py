@@ -14,7 +14,7 @@ from invdiff.engine.batches import in_batches
 from invdiff.engine.hardware import mixed_precision
 from invdiff.engine.journal import Journal
 from invdiff.engine.trainer import Schedule, train
-from invdiff.method.rebalancing import Draws
+from invdiff.method.rebalancing import Draws, rebalance
 from invdiff.method.trials import Observer, Seen
 
 WIDTH = 64
@@ -78,6 +78,11 @@ def train_classifier(
 
     train(classifier, loss_of, weights, JUDGE_SCHEDULE, "Training a classifier", journal)
     return classifier
+
+
+def judge_draws(denoiser: Denoiser, data: Dataset, labels: Tensor) -> Draws:
+    """Even draws, for as long as a judge trains."""
+    return rebalance(denoiser, data, labels, JUDGE_SCHEDULE.draws)
 
 
 def train_judge(denoiser: Denoiser, draws: Draws, counts: Sequence[int], journal: Journal) -> Classifier:
