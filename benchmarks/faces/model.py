@@ -11,7 +11,7 @@ from invdiff.engine.trainer import Schedule, train
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 TOKENS = 16
-PAIRS = 30_000
+PAIRS = 40_000
 
 
 def untrained(text_encoder):
@@ -20,9 +20,9 @@ def untrained(text_encoder):
     vae = AutoencoderKL(
         down_block_types=["DownEncoderBlock2D"] * 4,
         up_block_types=["UpDecoderBlock2D"] * 4,
-        block_out_channels=(8, 16, 32, 48),
+        block_out_channels=(16, 24, 48, 64),
         latent_channels=8,
-        norm_num_groups=2,
+        norm_num_groups=4,
         mid_block_add_attention=False,
         sample_size=SIDE,
     )
@@ -60,7 +60,7 @@ def train_vae(vae, images, schedule):
     train(vae, loss_of, torch.ones(len(images)), schedule, "Training the VAE")
 
 
-def train_pipeline(images, table, text_encoder=TEXT_ENCODER, vae_steps=1200, unet_steps=2500, batch=32, pairs=PAIRS):
+def train_pipeline(images, table, text_encoder=TEXT_ENCODER, vae_steps=1000, unet_steps=5000, batch=32, pairs=PAIRS):
     device = best_device()
     images, pairs = images.to(device), captioned(table, pairs, seed=0)
     numbers, captions = pairs.caption.factorize()
