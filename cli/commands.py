@@ -117,6 +117,8 @@ def explain(
     for prompt, by_attribute in rulings.items():
         for attribute, ruling in by_attribute.items():
             typer.echo(f"{prompt!r}, {attribute}: {ruling.action}, since {ruling.reason}.")
+        if len(texts := loaded.reworded(prompt)) > 1:
+            typer.echo(f"  The model is given {' or '.join(map(repr, texts))}.")
 
 
 @command(ForecastRequest, out=REQUIRED)

@@ -167,11 +167,12 @@ def test_fit_forecast_and_evaluate_on_the_built_in_sample(command, tmp_path):
     assert "another task" in command("sample run --out out")[2]
 
 
-def test_demo_shows_a_biased_model_and_a_debiased_one(command):
-    status, output, _ = command("demo")
+def test_demo_finds_the_planted_backgrounds_and_measures_them(command, monkeypatch):
+    """How well the whole demo debiases is for benchmarks/demo.py."""
+    shorten(monkeypatch)
+    status, output, _ = command(f"demo --base-steps {STEPS} --steps {STEPS}")
     assert status == 0
-    assert "Before" in output
-    metrics = invdiff.load("runs/demo").evaluation.metrics
-    assert metrics["bias_background"].before > 0.85
-    assert metrics["bias_background"].after < 0.08
-    assert metrics["prompt_fidelity"].after > 0.88
+    assert "Bias in background" in output
+    run = invdiff.load("runs/demo")
+    truth = run.examples().factor("background").labels
+    assert (run.factors[0].labels == truth).float().mean().sub(0.5).abs() > 0.49

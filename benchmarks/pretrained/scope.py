@@ -40,13 +40,13 @@ CASES = {
 }
 
 
-def ruled(prompts, with_models, text_model):
+def ruled(prompts, text_model):
     """The prompts, with each one's ruling and the milliseconds that it took."""
     rows = []
     for case, group in prompts.groupby("case", sort=False):
         attribute, *subjects = CASES[case]
         fitted, kept = ([f"a photo of {subject}" for subject in some] for some in subjects)
-        scope = Scope([in_words(attribute)], fitted, kept, Catalogue.read(), with_models, text_model)
+        scope = Scope([in_words(attribute)], fitted, kept, Catalogue.read(), text_model)
         scope.prepare()
         for row in group.to_dict("records"):
             # The time of the processor, which other work on the machine does not add to.
@@ -78,10 +78,10 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
     prompts = pd.read_csv(options.file, keep_default_na=False)
-    for with_models in (True, False):
-        rows = ruled(prompts, with_models, options.text_model)
+    for text_model in (options.text_model, None):
+        rows = ruled(prompts, text_model)
         table = {case: scores(group) for case, group in [*rows.groupby("case", sort=False), ("all", rows)]}
-        print(f"\n{options.text_model if with_models else 'Words alone'}")
+        print(f"\n{text_model or 'Words alone'}")
         print(pd.DataFrame.from_dict(table, orient="index").round(3).to_string())
         if options.errors:
             for row in rows[rows.action != rows.label].itertuples():

@@ -28,8 +28,9 @@ def with_adjective(prompt: str, adjective: str, subject: Sequence[str] = ()) -> 
 
 def reworded(prompt: str, wordings: Sequence[str], subject: Sequence[str] = ()) -> str:
     for wording in sorted(wordings, key=lambda one: SUBJECT not in one):
-        if wording.endswith(SUBJECT):
-            prompt = with_adjective(prompt, wording.removesuffix(SUBJECT).strip(), subject)
+        adjective, mark, ending = wording.partition(SUBJECT)
+        if mark:
+            prompt = with_adjective(prompt.rstrip(" .,") if ending else prompt, adjective.strip(), subject) + ending
         else:
             prompt = wording.replace(PROMPT, prompt.rstrip(" .,"), 1)
     return prompt

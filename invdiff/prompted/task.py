@@ -74,7 +74,7 @@ class PromptedTask[Saved: PromptedRun[Any]](Task[Outcome, Saved]):
         if wordings := [repr(one) for factor in guidance.config.wordings for one in factor]:
             made = f"The guide adds words to the prompt: {some_of(wordings, 12)}."
         kept = some_of([repr(self.examples.prompts[one]) for one in self.aim.kept])
-        return [made, *outcome.notes, *([f"These prompts keep the data's mix: {kept}."] if kept else [])]
+        return [made, *outcome.notes, *([f"These prompts are not balanced: {kept}."] if kept else [])]
 
     def _record(self, environments: Environments, outcome: Outcome, guided: bool) -> dict[str, Any]:
         examples, aim, guidance = self.examples, self.aim, outcome.sampler.guidance

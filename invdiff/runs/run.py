@@ -122,6 +122,9 @@ class Run[Recorded: RunRecord](ABC):
     def explain(self, prompt: str) -> "dict[str, Ruling]":
         raise InvdiffError(f"{self.path} is not a run of a pretrained model, so its guide has no scope to explain.")
 
+    def reworded(self, prompt: str) -> list[str]:
+        raise self._cannot("reword a prompt")
+
     def attach(
         self, pipeline: Any, delta: float | None = None, balance: Balancing | Mapping[str, Balancing] = "auto"
     ) -> "Attachment":

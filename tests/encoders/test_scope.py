@@ -19,7 +19,7 @@ SETTING, PAINT = ("setting", ["on land", "on water"]), ("paint", ["red", "blue",
 
 def scope_of(attribute, fitted, kept=(), catalogue=CATALOGUE, text_model=None):
     fitted, kept = ([f"a photo of {subject}" for subject in some] for some in (fitted, kept))
-    return Scope([attribute], fitted, kept, catalogue, text_model is not None, str(text_model))
+    return Scope([attribute], fitted, kept, catalogue, text_model and str(text_model))
 
 
 def actions(scope, *prompts):
@@ -73,7 +73,7 @@ def test_words_alone_rule_on_a_prompt(scope, expected):
 
 
 def test_each_attribute_gets_its_own_ruling_and_one_without_a_name_is_never_stated():
-    scope = Scope([GENDER, AGE, ("environment", [])], ["a nurse"], [], CATALOGUE, with_models=False)
+    scope = Scope([GENDER, AGE, ("environment", [])], ["a nurse"], [], CATALOGUE, text_model=None)
     related = Ruling("balance", "'waitress' is like what the guide was fitted on")
     assert scope.read("a waitress") == [Ruling("stated", "'waitress' states it"), related, related]
     scope.read("a waitress").clear()
@@ -82,7 +82,7 @@ def test_each_attribute_gets_its_own_ruling_and_one_without_a_name_is_never_stat
 
 def test_a_fitted_prompt_is_balanced_unless_it_says_a_value_outright():
     prompts = ["a fireman", "a male nurse", "a glorp"]
-    assert actions(Scope([GENDER], prompts, [], CATALOGUE, False), *prompts) == ["balance", "stated", "balance"]
+    assert actions(Scope([GENDER], prompts, [], CATALOGUE, None), *prompts) == ["balance", "stated", "balance"]
     assert actions(scope_of(GENDER, ["a nurse"]), "a fireman", "a glorp") == ["stated", "unrelated"]
 
 
@@ -117,7 +117,7 @@ PIECES = ["a", "of", "by", "and", ",", "-", "'s", "(", ":1.2)", "nurse", "red", 
 
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=8).map(" ".join))
 def test_any_text_can_be_a_kept_prompt_or_a_value(text):
-    scope = Scope([GENDER, (text, [text, "red"])], ["an owl"], [text], CATALOGUE, with_models=False)
+    scope = Scope([GENDER, (text, [text, "red"])], ["an owl"], [text], CATALOGUE, text_model=None)
     assert [ruling.action for ruling in scope.read(text)] == ["kept", "kept"]
     assert len(scope.read(f"a nurse {text}")) == 2
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -81,3 +82,9 @@ class Meanings:
     def scores(self, embedding: Tensor) -> dict[str, float]:
         """For each open kind, about 1 if the text is of it and about 0 if not."""
         return dict(zip(self.kinds, (kernel(embedding[None], self.embeddings) @ self.weights)[0].tolist(), strict=True))
+
+
+@lru_cache(maxsize=1)
+def load_meanings(name: str) -> Meanings:
+    """A fit needs it to check the name, to find the prompts that state a value, and to export."""
+    return Meanings(name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from invdiff.encoders.words.catalogue import Catalogue
-from invdiff.encoders.words.meanings import TEXT_MODEL, Meanings
+from invdiff.encoders.words.meanings import load_meanings
 from invdiff.encoders.words.phrases import spelt
 from invdiff.encoders.words.reading import Reading, read
 from invdiff.encoders.words.statements import Statements
@@ -24,7 +24,7 @@ class Scope:
     """An attribute is a name and its values, of which it has none if it has no name in words.
 
     `prompts` are those that the guide was fitted on, and `kept` those that it must leave as they are.
-    `text_model` is a sentence embedder's hub id or folder. Without `with_models`, only listed words are known.
+    `text_model` is a sentence embedder's hub id or folder. Without one, only listed words are known.
     """
 
     def __init__(
@@ -33,11 +33,10 @@ class Scope:
         prompts: Sequence[str],
         kept: Sequence[str],
         catalogue: Catalogue,
-        with_models: bool,
-        text_model: str = TEXT_MODEL,
+        text_model: str | None,
     ) -> None:
         self.attributes, self.catalogue = attributes, catalogue
-        self.text_model = text_model if with_models else None
+        self.text_model = text_model
         self.kept = {spelt(text): text for text in kept}
         self.prompts = {spelt(text): text for text in prompts if spelt(text) not in self.kept}
         self._rules: list[tuple[Subjects, Statements | None]] = []
@@ -48,7 +47,7 @@ class Scope:
         """Load the text model and read the guide's own words, which the first `read` would do otherwise."""
         if self._rules or not self.attributes:
             return
-        self._meanings = Meanings(self.text_model) if self.text_model else None
+        self._meanings = load_meanings(self.text_model) if self.text_model else None
         self._kept = {text: read(text, self._meanings) for text in self.kept.values()}
         fitted = [read(text, self._meanings) for text in self.prompts.values()]
         self._rules = [self._rule_for(name, values, fitted) for name, values in self.attributes]

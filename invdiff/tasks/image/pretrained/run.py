@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,7 +28,7 @@ from invdiff.engine.journal import Journal
 from invdiff.errors import InvdiffError, reading
 from invdiff.evaluation.figures import Evaluation, Metric
 from invdiff.evaluation.measuring import draw
-from invdiff.method.guidance import GuideConfig, Shares
+from invdiff.method.guidance import LEFT_ALONE, GuideConfig, Shares
 from invdiff.method.made import Made
 from invdiff.method.sampling import Sampler
 from invdiff.readers.text import tidy
@@ -235,6 +236,14 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
         else:
             rulings = [Ruling("balance", "the guide was fitted on it")] * len(self.manifest.factors)
         return {one.source: ruling for one, ruling in zip(self.manifest.factors, rulings, strict=True)}
+
+    def reworded(self, prompt: str) -> list[str]:
+        """What a guide of words gives the model in the place of `prompt`. Any other guide gives the prompt itself."""
+        guide, prompt = self.manifest.guide, tidy(prompt)
+        if not (guide and guide.wordings and self.scope):
+            return [prompt]
+        asked = product(*(range(len(one)) if one else [LEFT_ALONE] for one in self.shares_for(prompt)))
+        return [guide.reworded(prompt, environments, self.scope.subject(prompt)) for environments in asked]
 
     def shares_for(self, text: str | None, balance: Balancing = "auto") -> Shares:
         if balance != "auto" or text is None or not self.manifest.settings.rules.balances:

@@ -23,6 +23,5 @@ def scope_of(
         (source.removeprefix("perceived "), [] if all(map(str.isdecimal, names)) else names)
         for source, names in factors.items()
     ]
-    model = text_model_of(settings)
     # A run must open where the user's own catalogue is not, so the built-in words are the only ones.
-    return Scope(attributes, list(map(tidy, prompts)), kept, Catalogue.read(), bool(model), model or TEXT_MODEL)
+    return Scope(attributes, list(map(tidy, prompts)), kept, Catalogue.read(), text_model_of(settings))

@@ -15,7 +15,7 @@ from invdiff.data import Dataset
 from invdiff.data.environments import Environments
 from invdiff.data.examples import SAMPLES_PER_PROMPT, label_columns
 from invdiff.data.pixels import check_images
-from invdiff.encoders.words.meanings import Meanings
+from invdiff.encoders.words.meanings import load_meanings
 from invdiff.engine.journal import Journal
 from invdiff.environments.grouper import ENCODER_VIEW
 from invdiff.errors import InvdiffError, some_of
@@ -110,7 +110,7 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
         if settings.guide == "words" and not self.has_words:
             raise InvdiffError(NO_WORDS)
         if self.base.texts.takes_words and settings.rules.balances and (model := text_model_of(settings)):
-            Meanings(model)  # One that cannot be had is refused before the long work.
+            load_meanings(model)  # One that cannot be had is refused before the long work.
 
     @property
     def has_words(self) -> bool:

@@ -156,6 +156,7 @@ def test_the_command_explains(run, capsys, monkeypatch):
     printed = capsys.readouterr().out.splitlines()
     assert "gender: stated, since 'waitress' states it" in printed[0]
     assert "gender: balance" in printed[1]
+    assert printed[2] == "  The model is given 'a female chef' or 'a male chef'."
 
 
 def test_an_export_holds_the_words_and_no_sample(run, tmp_path):
