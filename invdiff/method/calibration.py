@@ -33,10 +33,10 @@ def corrected_shares(confusion: Tensor, target: Tensor) -> Tensor:
     return shares
 
 
-def correct_shares(config: GuideConfig, trial: Trial, usual: Tensor) -> float:
+def correct_shares(config: GuideConfig, trial: Trial, usual: Tensor, trust: float) -> float:
     """Ask more often for what was disobeyed, and give the bias that the worst prompt is expected to keep.
 
-    `usual` [factors, prompts] is the environment that each prompt leans to.
+    `usual` [factors, prompts] is the environment that each prompt leans to, and `trust` is the observer's.
     """
     assert trial.asked is not None
     worst = 0.0
@@ -46,8 +46,10 @@ def correct_shares(config: GuideConfig, trial: Trial, usual: Tensor) -> float:
         leans, target = usual[factor, : len(counts)], torch.tensor(config.target(count))
         for prompt in trial.prompts.unique():
             confusion = counts[prompt] + POOLED * F.normalize(counts[leans == leans[prompt]].sum(0), p=1, dim=1)
+            disobeys = target @ F.normalize(confusion, p=1, dim=1).diagonal() < OBEDIENT
+            confusion = confusion.sum(1).diag().lerp(confusion, trust)
             outcomes, shares = F.normalize(confusion, p=1, dim=1), target
-            if target @ outcomes.diagonal() < OBEDIENT:
+            if disobeys:
                 shares = corrected_shares(confusion, target)
                 config.shares[factor][prompt] = shares.tolist()
             worst = max(worst, float(table_bias((shares @ outcomes)[None], config.wanted)))
@@ -63,12 +65,16 @@ def calibrate(sampler: Sampler, observer: Observer, usual: Tensor, seed: int, tu
     config, initial = sampler.guidance.config, sampler.guidance.config.model_copy(deep=True)
     trial = Trial.run(sampler, observer, config, seed)
 
+    def obedience(one: Trial) -> float:
+        # A mean would hide the one prompt in ten that fails.
+        return (one.obedience + one.least_obedience) / 2
+
     def adopt(setting: str, value: float) -> bool:
         nonlocal trial
         before = getattr(config, setting)
         setattr(config, setting, value)
         new = Trial.run(sampler, observer, config, seed)
-        if new.obedience + new.fidelity < trial.obedience + trial.fidelity + LEAST_GAIN:
+        if obedience(new) + new.fidelity < obedience(trial) + trial.fidelity + LEAST_GAIN:
             setattr(config, setting, before)
             return False
         trial = new
@@ -82,11 +88,11 @@ def calibrate(sampler: Sampler, observer: Observer, usual: Tensor, seed: int, tu
         adopt("lowest_level", 0.0)
     # A small guide's errors are magnified by classifier-free guidance, and by Δ too. Emphasis lifts only its signal.
     for emphasis in EMPHASES:
-        if trial.obedience >= OBEDIENT or not adopt("emphasis", emphasis):
+        if obedience(trial) >= OBEDIENT or not adopt("emphasis", emphasis):
             break
     for delta in STRONGER_DELTAS if tune_delta and config.delta < STRONGER_DELTAS[0] else ():
-        if trial.obedience >= OBEDIENT or not adopt("delta", delta):
+        if obedience(trial) >= OBEDIENT or not adopt("delta", delta):
             break
 
-    correct_shares(config, trial, usual)
+    correct_shares(config, trial, usual, observer.trust)
     return trial if config == initial else None

@@ -100,6 +100,10 @@ class JudgeObserver(Observer):
     held: Dataset
     labels: Tensor
 
+    @property
+    def trust(self) -> float:
+        return 1.0 if self.held.percepts is None else super().trust
+
     def _label(self, perceived: Tensor) -> Tensor:
         return self.judge.label(self.judge.features(perceived))
 

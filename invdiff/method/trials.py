@@ -23,6 +23,15 @@ class Seen:
 
 
 class Observer(ABC):
+    @property
+    def trust(self) -> float:
+        """How much of a prompt's seeming disobedience to take as real.
+
+        A pretrained embedding mostly describes content, so its misreadings follow the prompt just as disobedience does.
+        Nothing tells the two apart, and a half halves the worst case of either.
+        """
+        return 0.5
+
     @abstractmethod
     def see(self, samples: Tensor, prompts: Tensor) -> Seen: ...
 
@@ -77,6 +86,11 @@ class Trial:
     @property
     def obedience(self) -> float:
         return float(self.obeyed.float().mean())
+
+    @property
+    def least_obedience(self) -> float:
+        """That of the worst prompt."""
+        return min(float(self.obeyed[self.prompts == one].float().mean()) for one in self.prompts.unique())
 
     @property
     def imbalance(self) -> float:

@@ -117,7 +117,7 @@ class WordedBalance(Balance):
 
     def _attempt(self, sampler: Sampler, trial: Trial, copied: Tensor | None = None) -> Attempt:
         assert sampler.guidance
-        bias = correct_shares(sampler.guidance.config, trial, self.usual)
+        bias = correct_shares(sampler.guidance.config, trial, self.usual, self.observer.trust)
         weakness = None
         if trial.obedience < LEAST_OBEDIENCE:
             weakness = f"only {int(100 * trial.obedience)}% of the trial's samples seemed to obey"

@@ -162,3 +162,12 @@ def test_the_text_model_runs_once_for_a_text_and_leaves_the_pipeline_alone(plant
 def test_a_missing_text_model_shows_when_preparing(tmp_path):
     with pytest.raises(InvdiffError, match="There is no folder"):
         scope_of(GENDER, ["a nurse"], text_model=tmp_path / "none").prepare()
+
+
+def test_a_number_that_counts_nothing_is_a_subject():
+    scope = Scope([("colour range", [])], ["the digit one", "the digit four"], [], CATALOGUE, None)
+    assert actions(scope, "a handwritten four", "a handwritten one", "four bowls") == [
+        "balance",
+        "balance",
+        "unrelated",
+    ]

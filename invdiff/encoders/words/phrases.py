@@ -9,7 +9,8 @@ from itertools import takewhile
 from invdiff.encoders.words.lexicon import Role, lexicon, singulars
 
 ARTICLES = {"a", "an", "one", "each", "every", "this", "another"}
-DETERMINERS = ARTICLES | {"the", "some", "several", "many", "few", "two", "three", "four", "five", "all", "these"}
+COUNTS = {"one", "two", "three", "four", "five"}
+DETERMINERS = ARTICLES | COUNTS | {"the", "some", "several", "many", "few", "all", "these"}
 OWNERS = {"its", "their", "my", "our", "your"}
 WHERE = {
     *("on", "in", "at", "by", "near", "under", "over", "above", "below", "beneath", "among", "amid", "amongst"),
@@ -154,6 +155,9 @@ def phrases_of(text: str) -> list[Phrase]:
     small = [
         word.text in SMALL_WORDS and not (hyphenated[at] or hyphenated[at + 1]) for at, word in enumerate(words)
     ] + [True]
+    # A number that counts nothing is a noun: "the digit four".
+    for at, word in enumerate(words):
+        small[at] &= not (word.text in COUNTS and texts[at + 1] in ("", ",", *WHERE))
     for at, word in enumerate(words):
         phrase = phrases[-1]
         if small[at]:
@@ -175,6 +179,6 @@ def phrases_of(text: str) -> list[Phrase]:
             phrases += [Phrase([word.text], [word]), Phrase([word.text])]
         elif phrase.words and "pronoun" in word.kinds:
             phrases.append(Phrase([word.text], [word]))
-        elif word.text not in SMALL_WORDS:
+        elif word.text not in SMALL_WORDS or not (hyphenated[at] or hyphenated[at + 1]):
             phrase.words.append(word)
     return [phrase.closed() for phrase in phrases if phrase.words]
