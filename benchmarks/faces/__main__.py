@@ -24,7 +24,7 @@ parser.add_argument("--data", type=Path, required=True, help="FairFace, with its
 parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
 parser.add_argument("--methods", nargs="+", choices=methods.METHODS, default=methods.METHODS)
 parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-parser.add_argument("--each", type=int, default=100, help="Pictures to judge for each prompt.")
+parser.add_argument("--each", type=int, default=200, help="Pictures to judge for each prompt.")
 parser.add_argument("--out", type=Path, default=Path("runs/faces"))
 options = parser.parse_args()
 

@@ -42,6 +42,9 @@ def wordings_of(value: str, adjective: str | None = None) -> list[str]:
     after, before = f"{PROMPT}, {value}", f"{value}, {PROMPT}"
     if PREPOSITION.match(value):
         return [f"{PROMPT} {value}", after, before]
-    if adjective or not re.match("(an?|the|no|not) ", value):
-        return [f"{adjective or value} {SUBJECT}", after, before]
+    if adjective:
+        # Two different words for one value are obeyed more often than either.
+        return [f"{adjective} {SUBJECT}, {value}", f"{adjective} {SUBJECT}", after]
+    if not re.match("(an?|the|no|not) ", value):
+        return [f"{value} {SUBJECT}", f"{value} {SUBJECT}, {value}", after]
     return [after, before]

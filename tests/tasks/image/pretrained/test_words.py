@@ -98,7 +98,7 @@ def women(pictures):
 
 
 def test_words_balance_prompts_that_have_no_exceptions(run, world):
-    assert run.manifest.guide.wordings == [["female {subject}", "male {subject}"]]
+    assert run.manifest.guide.wordings == [["female {subject}, woman", "male {subject}, man"]]
     assert any("The guide adds words" in one for one in run.findings)
     for prompt, usual in (("a nurse", 1), ("a plumber", 0), ("a photo of a tired nurse", 1)):
         assert (women(run.sample(prompt, 20, delta=0)), women(run.sample(prompt, 20))) == (usual, 0.5)
@@ -146,7 +146,7 @@ def test_an_attached_guide_gives_the_bases_picture_outside_its_scope(run, folder
 )
 def test_the_word_goes_before_the_subject(run, world, asked):
     run.sample(asked.format(""), 2)
-    assert set(world.asked) == {"", asked.format("female "), asked.format("male ")}
+    assert set(world.asked) == {"", asked.format("female ") + ", woman", asked.format("male ") + ", man"}
 
 
 def test_the_command_explains(run, capsys, monkeypatch):
@@ -156,26 +156,26 @@ def test_the_command_explains(run, capsys, monkeypatch):
     printed = capsys.readouterr().out.splitlines()
     assert "gender: stated, since 'waitress' states it" in printed[0]
     assert "gender: balance" in printed[1]
-    assert printed[2] == "  The model is given 'a female chef' or 'a male chef'."
+    assert printed[2] == "  The model is given 'a female chef, woman' or 'a male chef, man'."
 
 
 def test_an_export_holds_the_words_and_no_sample(run, tmp_path):
     out = run.export(tmp_path / "export")
     guide = json.loads((out / "guide.json").read_text())
     assert [(one["prompt"], one["share"]) for one in guide["prompts"]["a nurse"]] == [
-        ("a female nurse", 0.5),
-        ("a male nurse", 0.5),
+        ("a female nurse, woman", 0.5),
+        ("a male nurse, man", 0.5),
     ]
     assert [one["prompt"] for one in guide["prompts"]["a florist"]] == ["a florist"]
-    assert "{a female maid|a male maid}" in (out / "wildcards.txt").read_text().splitlines()
+    assert "{a female maid, woman|a male maid, man}" in (out / "wildcards.txt").read_text().splitlines()
     assert (run.path / "exceptions.safetensors").exists()
     assert not (out / "exceptions.safetensors").exists()
 
 
 def test_one_prompt_is_enough_and_the_next_wording_is_tried(fit, world):
-    world.shows = lambda text: obedient(text.replace("a male", "a"))
+    world.shows = lambda text: obedient("nurse" if "a male" in text else text)
     run = fit(prompts=["a nurse"], environments=GENDER, num=20)
-    assert run.manifest.guide.wordings == [["female {subject}", "{prompt}, man"]]
+    assert run.manifest.guide.wordings == [["female {subject}, woman", "{prompt}, man"]]
     assert women(run.sample("a nurse", 10)) == 0.5
 
 
@@ -230,7 +230,7 @@ def test_a_stopped_fit_draws_nothing_twice(fit, world, monkeypatch):
     monkeypatch.setattr("invdiff.method.worded.harm", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         fit()
-    assert world.asked["a male nurse"] > 0
+    assert world.asked["a male nurse, man"] > 0
     world.asked.clear()
     with pytest.raises(KeyboardInterrupt):
         fit()
@@ -241,10 +241,10 @@ def test_a_large_model_draws_at_most_625_pictures_for_16_prompts(fit, world, mon
     """At 20 steps on two sides of guidance, that is 25,000 passes. Only the last wordings are obeyed."""
     monkeypatch.setattr("invdiff.backbones.pretrained.model.LARGE", 0)
     monkeypatch.setattr(Pretrained, "fit_to_memory", lambda base: None)
-    world.shows = lambda text: obedient(text if re.match("(wo)?man, ", text) else re.sub(r"\w*male|\w*man", "", text))
+    world.shows = lambda text: obedient(re.sub(r"\w*male|\w*man", "", text) if "male" in text else text)
     prompts = [prompt + "." * stops for prompt in PROMPTS for stops in range(4)]
     run = fit(prompts=prompts, num=None, trial_samples=None, micro_batch=32)
-    assert run.manifest.guide.wordings == [["woman, {prompt}", "man, {prompt}"]]
+    assert run.manifest.guide.wordings == [["{prompt}, woman", "{prompt}, man"]]
     assert sum(count for text, count in world.asked.items() if text) / QUICK["sampling_steps"] == 624
 
 
