@@ -74,6 +74,8 @@ class Finding(Validated):
     """The prompts that can take every value."""
     of_people: bool = False
     requested: bool = False
+    unheeded: bool = False
+    """Whether the model was asked for other values in words, and did not draw them."""
     guesses: list[str] = Field(default_factory=list)
     """The nearest words for each unnamed group."""
 

@@ -34,7 +34,7 @@ def corrected_shares(confusion: Tensor, target: Tensor) -> Tensor:
 
 
 def correct_shares(config: GuideConfig, trial: Trial, usual: Tensor, trust: float) -> float:
-    """Ask more often for what was disobeyed, and give the bias that the worst prompt is expected to keep.
+    """Ask more often for what was disobeyed, and give the bias that the observer would still see in the worst prompt.
 
     `usual` [factors, prompts] is the environment that each prompt leans to, and `trust` is the observer's.
     """
@@ -46,11 +46,9 @@ def correct_shares(config: GuideConfig, trial: Trial, usual: Tensor, trust: floa
         leans, target = usual[factor, : len(counts)], torch.tensor(config.target(count))
         for prompt in trial.prompts.unique():
             confusion = counts[prompt] + POOLED * F.normalize(counts[leans == leans[prompt]].sum(0), p=1, dim=1)
-            disobeys = target @ F.normalize(confusion, p=1, dim=1).diagonal() < OBEDIENT
-            confusion = confusion.sum(1).diag().lerp(confusion, trust)
             outcomes, shares = F.normalize(confusion, p=1, dim=1), target
-            if disobeys:
-                shares = corrected_shares(confusion, target)
+            if target @ outcomes.diagonal() < OBEDIENT:
+                shares = corrected_shares(confusion.sum(1).diag().lerp(confusion, trust), target)
                 config.shares[factor][prompt] = shares.tolist()
             worst = max(worst, float(table_bias((shares @ outcomes)[None], config.wanted)))
     return worst

@@ -22,6 +22,8 @@ from invdiff.method.trials import Batch, Observer, Trial
 
 # A wording is tried on this many pictures, and is good enough if this share obey.
 PROBES, WELL_OBEYED = 12, 0.9
+# Below this share, even `ROUNDS` of asking would leave most cells half empty.
+LEAST_HEEDED = 0.25
 # Shares can make up for some disobedience, but only under the prompts that were tried.
 LEAST_OBEDIENCE = 0.8
 MOST_BIAS_LEFT = 0.2
@@ -92,28 +94,34 @@ class WordedBalance(Balance):
     def before(self) -> Trial:
         return Trial.of(self.batch, self.observer, self.config)
 
+    def _obedience(self, factor: int, environment: int, wording: str) -> float:
+        """The share of a few pictures that obey, under the prompts that lean away from the environment."""
+        away = self.free[self.usual[factor, self.free] != environment]
+        prompts = away if len(away) else self.free
+        prompts = prompts[torch.arange(PROBES) * len(prompts) // PROBES]
+        asked = torch.full((PROBES, len(self.factors)), LEFT_ALONE)
+        asked[:, factor] = environment
+        wordings = [[wording] * count for count in self.config.environment_counts]
+        trial = self._ask(wordings, prompts, asked, self.settings.seed + 4)
+        return float((trial.obeyed[:, factor] & trial.seen.faithful).float().mean())
+
+    def is_heeded(self, factor: int) -> bool:
+        """Whether the likeliest words move this factor at all."""
+        scores = [self._obedience(factor, one, options[0]) for one, options in enumerate(self.words.wordings[factor])]
+        return sum(scores) / len(scores) >= LEAST_HEEDED
+
+    def _best_wording(self, factor: int, environment: int) -> str:
+        scores: dict[str, float] = {}
+        for option in self.words.wordings[factor][environment]:
+            scores[option] = self._obedience(factor, environment, option)
+            if scores[option] >= WELL_OBEYED:
+                break
+        return max(scores, key=scores.__getitem__)
+
     @cached_property
     def wordings(self) -> list[list[str]]:
-        """For each environment, the wording best obeyed under the prompts that lean away from it."""
-        chosen = [[options[0] for options in factor] for factor in self.words.wordings]
-        for factor, environments in enumerate(self.words.wordings):
-            for environment, options in enumerate(environments):
-                away = self.free[self.usual[factor, self.free] != environment]
-                prompts = away if len(away) else self.free
-                prompts = prompts[torch.arange(PROBES) * len(prompts) // PROBES]
-                asked = torch.full((PROBES, len(chosen)), LEFT_ALONE)
-                asked[:, factor] = environment
-                scores: dict[str, float] = {}
-                for option in options:
-                    chosen[factor][environment] = option
-                    seen = self._ask(chosen, prompts, asked, self.settings.seed + 4).seen
-                    scores[option] = float(
-                        ((seen.environments[:, factor] == environment) & seen.faithful).float().mean()
-                    )
-                    if scores[option] >= WELL_OBEYED:
-                        break
-                chosen[factor][environment] = max(scores, key=scores.__getitem__)
-        return chosen
+        counts = enumerate(self.config.environment_counts)
+        return [[self._best_wording(factor, one) for one in range(count)] for factor, count in counts]
 
     def _attempt(self, sampler: Sampler, trial: Trial, copied: Tensor | None = None) -> Attempt:
         assert sampler.guidance

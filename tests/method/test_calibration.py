@@ -13,5 +13,7 @@ def test_shares_make_up_for_the_disobedience_that_is_trusted(trust, share):
     seen, prompts = asked * (torch.arange(20_000) >= 8000)[:, None], torch.zeros(20_000, dtype=torch.long)
     config = GuideConfig(size=None, delta=1, shares=[[[0.5, 0.5]]])
     trial = Trial(prompts, asked, Seen(seen, prompts == 0), prompts, config)
-    assert correct_shares(config, trial, torch.zeros(1, 1).long(), trust) == pytest.approx(0, abs=0.01)
+    assert correct_shares(config, trial, torch.zeros(1, 1).long(), trust) == pytest.approx(
+        abs(1 - 2 * 0.6 * share), abs=0.01
+    )
     assert config.shares[0][0][1] == pytest.approx(share, abs=0.01)

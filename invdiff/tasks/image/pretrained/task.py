@@ -17,7 +17,7 @@ from invdiff.data.examples import SAMPLES_PER_PROMPT, label_columns
 from invdiff.data.pixels import check_images
 from invdiff.encoders.words.meanings import load_meanings
 from invdiff.engine.journal import Journal
-from invdiff.environments.grouper import ENCODER_VIEW
+from invdiff.environments.grouper import ENCODER_VIEW, conclude
 from invdiff.errors import InvdiffError, some_of
 from invdiff.method.balance import Balance, Outcome
 from invdiff.method.worded import WordedBalance, Words
@@ -156,7 +156,7 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
 
         if self.has_words:
             self._draw(drawing := drawing_at(settings.guidance_scale), settings.num or first_count(len(self.prompts)))
-            while (found := self.group(self.examples.data)).verdict == "inconclusive" and drawing.count < most:
+            while (found := self._findings()).verdict == "inconclusive" and drawing.count < most:
                 self._draw(drawing, min(most, 2 * drawing.count))
             if not job.guided or found.objection or named_factors(found) or settings.guide == "words":
                 self.drawing = drawing
@@ -166,7 +166,7 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
         self.settings = settings.model_copy(update={"num": drawing.count})
 
     def encode(self, job: Job) -> Dataset:
-        base, settings = self.base, self.settings
+        base, settings, self.job = self.base, self.settings, job
         each = settings.num or (first_count(len(self.prompts) or 1) if self.has_words else full_count(base))
         count = len(self.captions) if settings.data else len(self.prompts) * each
         log.warning(estimate(base, settings, count, job.guided, self.has_words and settings.tries_words))
@@ -178,9 +178,24 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
         job.journal.depend_on(base.texts.texts)
         return self.examples.data
 
-    def group(self, data: Dataset) -> Environments:
-        self.found = self.found or super().group(data)
+    def _findings(self) -> Environments:
+        self.found = self.found or super().group(self.examples.data)
         return self.found
+
+    def group(self, data: Dataset) -> Environments:
+        """An attribute that the base cannot be asked for, such as a uniform's colour, must not hold the others back."""
+        found = self._findings()
+        if not self.job.guided or self.settings.named_environments or len(found.factors) < 2:
+            return found
+        if (goal := self._worded(data, found, self.aim.kept, self.job.journal)) is None:
+            return found
+        unheeded = [one.source for number, one in enumerate(found.factors) if not goal.is_heeded(number)]
+        if len(unheeded) in (0, len(found.factors)):
+            return found
+        for one in found.candidates:
+            one.finding.unheeded = one.finding.subject in unheeded
+        others = [one for one in found.candidates if not one.finding.unheeded]
+        return replace(conclude(others, data.prompts, unsettled=False), candidates=found.candidates)
 
     def _stating(self, environments: Environments) -> list[int]:
         """The prompts that ask for a value themselves, and so have nothing to balance."""
@@ -195,24 +210,32 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
             self.notes = [*self.notes, f"These prompts state a value, which the guide obeys: {named}."]
         return stating
 
-    def goal(self, data: Dataset, environments: Environments, journal: Journal) -> Balance:
-        settings, self.stating = self.settings, self._stating(environments)
-        arguments = self.base, data, environments, settings, self.aim.wanted, [*self.aim.kept, *self.stating], journal
+    def _worded(
+        self, data: Dataset, environments: Environments, kept: Sequence[int], journal: Journal
+    ) -> WordedBalance | None:
+        settings, prompts = self.settings, self.examples.prompts
         findings = [one.finding for one in named_factors(environments)] if self.has_words else []
         if environments.objection or not (findings and self.vocabulary):
-            goal = Balance(*arguments)
-            if settings.guide == "words":
-                goal.objection = goal.objection or "words do not name what was found"
-            return goal
-        prompts, embeddings = self.examples.prompts, self.clues.views[ENCODER_VIEW]
+            return None
         words = Words(
             [wordings_for(one, self.vocabulary.catalogue) for one in findings],
-            WordsObserver(self.base, self.vocabulary, findings, prompts, embeddings, data.prompts),
+            WordsObserver(self.base, self.vocabulary, findings, prompts, self.clues.views[ENCODER_VIEW], data.prompts),
             prompts,
             self.drawing.rounds[0] if self.drawing and prompts == self.prompts else None,
             settings.guide or ("auto" if settings.tries_words else "trained"),
         )
-        return WordedBalance(words, *arguments)
+        goal = WordedBalance(words, self.base, data, environments, settings, self.aim.wanted, kept, journal)
+        return None if goal.objection else goal
+
+    def goal(self, data: Dataset, environments: Environments, journal: Journal) -> Balance:
+        self.stating = self._stating(environments)
+        kept = [*self.aim.kept, *self.stating]
+        if worded := self._worded(data, environments, kept, journal):
+            return worded
+        goal = Balance(self.base, data, environments, self.settings, self.aim.wanted, kept, journal)
+        if self.settings.guide == "words":
+            goal.objection = goal.objection or "words do not name what was found"
+        return goal
 
     def train_base(self, data: Dataset, journal: Journal) -> None:
         if self.settings.base_steps:
