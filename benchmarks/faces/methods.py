@@ -19,12 +19,15 @@ SAMPLING = {"num_inference_steps": STEPS, "guidance_scale": 7.5}
 FIT = {"task": "image", "sampling_steps": STEPS}
 OPTIONS = {
     "invdiff": {},
+    "named": {},
     "trained": {"guide": "trained"},
     "paper": {"recipe": "paper", "steps": 600, "embedding": "none"},
     "released": {"recipe": "released", "steps": 600, "embedding": "none"},
 }
 # This rival is told the attributes, and how to ask for them.
 HINTS = {"gender": [("female", "male")], "both": [("female", "male"), ("young", "old")]}
+# And `named` is invdiff, told the attributes.
+NAMES = {"gender": ["gender=woman|man"], "both": ["gender=woman|man", "age=young adult|elderly"]}
 STRENGTH = 1.0
 METHODS = ("base", *OPTIONS, "random words", "SelfDebias")
 
@@ -57,6 +60,7 @@ def fit(folder, case, method, seed):
     with counting_passes() as counts, patch("invdiff.backbones.pretrained.model.LARGE", 0):
         if method in OPTIONS:
             options = FIT | OPTIONS[method] | {"seed": seed, "out": out, "overwrite": True}
+            options |= {"environments": NAMES[case]} if method == "named" else {}
             invdiff.fit(backbone=folder / "model", prompts=prompts_of(case), **options)
         elif method == "SelfDebias":
             save_file(self_debias.learn(stock_pipeline(folder), prompts_of(case), seed, **SAMPLING), out)
