@@ -23,7 +23,9 @@ def digest(*parts: object) -> str:
         if isinstance(part, nn.Module):
             hasher.update(digest(*part.state_dict().values()).encode())
         elif isinstance(part, Tensor):
-            hasher.update(part.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+            # A single value counts as contiguous whatever its stride, which `view` refuses.
+            values = part.detach().cpu().contiguous().as_strided([part.numel()], [1])
+            hasher.update(values.view(torch.uint8).numpy().data)
         else:
             hasher.update(part if isinstance(part, bytes) else repr(part).encode())
         hasher.update(b"\0")

@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 import invdiff
+from invdiff.engine.cache import digest
 from invdiff.engine.optimizer import Optimizer
 from invdiff.method import sampling
 from invdiff.runs.claims import UNFINISHED
@@ -204,3 +205,9 @@ def test_sampling_resumes(steps, unbroken, tmp_path, monkeypatch):
     assert not list(tmp_path.glob("out/*.png"))
     assert [picture.tobytes() for picture in run.sample(num=24, out=tmp_path / "out")] == expected
     assert len(calls) == 4  # Three batches, and the one that was stopped.
+
+
+def test_a_tensor_counts_by_its_values_whatever_its_layout():
+    table = torch.arange(6).view(3, 2)
+    assert digest(table[1:2, 1]) == digest(torch.tensor([3])) != digest(table[:1, 1])
+    assert digest(table[:, 1]) == digest(torch.tensor([1, 3, 5]))
