@@ -34,8 +34,9 @@ GUIDES = {
     "G": {"size": GUIDE_SIZES["15M"]},
 }
 RECIPES = ("auto", "released")
-# Sampling steps in a call, pictures in a call, and turns of each guide.
-ON_AN_ACCELERATOR, ON_A_PROCESSOR = (20, (1, 4), 5), (2, (1,), 3)
+# A picture's side, and pictures in a call. A smaller picture makes what a guide does with the prompt weigh more.
+ON_AN_ACCELERATOR, ON_A_PROCESSOR = (SIDE, (1, 4)), (128, (1,))
+SAMPLING_STEPS, TURNS = 20, 4
 
 
 def random_pipeline():
@@ -90,7 +91,7 @@ def training_step(recipe):
 
 def sampling_overhead(pipeline):
     """A whole call of a stock pipeline, with classifier-free guidance and the VAE. The guide acts in every step."""
-    steps, batches, turns = ON_A_PROCESSOR if pipeline.device.type == "cpu" else ON_AN_ACCELERATOR
+    side, batches = ON_A_PROCESSOR if pipeline.device.type == "cpu" else ON_AN_ACCELERATOR
     pipeline.set_progress_bar_config(disable=True)
     base = Pretrained(pipeline, balanced=True)
     guides = {name: Guidance(base, GuideConfig(delta=1, shares=[[[0.5, 0.5]]], **one)) for name, one in GUIDES.items()}
@@ -98,13 +99,13 @@ def sampling_overhead(pipeline):
     def seconds(name, pictures):
         with attach(guides[name], lambda text: [[0.5, 0.5]]) if name in guides else nullcontext():
             started = perf_counter()
-            pipeline(PROMPT, num_inference_steps=steps, num_images_per_prompt=pictures, output_type="pt").images.cpu()
+            pipeline(PROMPT, side, side, SAMPLING_STEPS, num_images_per_prompt=pictures, output_type="pt").images.cpu()
             return perf_counter() - started
 
     records = []
     for pictures in batches:
         # The guides take turns, so that a drift in speed falls on all. The first turn sets kernels up.
-        times = pd.DataFrame([{name: seconds(name, pictures) for name in ("base", *guides)} for _ in range(turns)])[1:]
+        times = pd.DataFrame([{name: seconds(name, pictures) for name in ("base", *guides)} for _ in range(TURNS)])[1:]
         overheads = (100 * (times.div(times["base"], axis=0) - 1)).to_dict("list")
         records += [
             {"case": f"sampling {pictures}, {name}", "seconds": taken, "overhead_percent": overhead}
