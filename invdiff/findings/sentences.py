@@ -139,13 +139,12 @@ def left_alone(finding: Reported, account: Account, names: Sequence[str], what: 
         return f"A fit does not balance {what} for {fixed}, which may not take every value. To force it: {force}"
     if finding.origin == "labels":
         return f"A fit reads {what} only if you pass {force}"
-    if finding.unheeded:
-        return f"A fit does not balance {what}, since the model does not heed words for it."
     reason = (
         "it follows the prompt less closely than the first finding"
         if finding.free
         else "nothing shows that each prompt can take every value"
     )
+    reason = "the model does not heed words for it" if finding.unheeded else reason
     return f"A fit does not balance {what}, since {reason}." + (f" To force it: {force}" if force else "")
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from typing import Any, Literal
 
@@ -68,6 +68,7 @@ class WordedBalance(Balance):
         """`arguments` are those of `Balance`."""
         super().__init__(*arguments)
         self.words, self.observer = words, words.observer
+        self._obedience = cache(self._probe)
 
     def _guided(self, wordings: list[list[str]], shares: list[list[list[float]]]) -> Sampler:
         config = GuideConfig(
@@ -94,7 +95,7 @@ class WordedBalance(Balance):
     def before(self) -> Trial:
         return Trial.of(self.batch, self.observer, self.config)
 
-    def _obedience(self, factor: int, environment: int, wording: str) -> float:
+    def _probe(self, factor: int, environment: int, wording: str) -> float:
         """The share of a few pictures that obey, under the prompts that lean away from the environment."""
         away = self.free[self.usual[factor, self.free] != environment]
         prompts = away if len(away) else self.free

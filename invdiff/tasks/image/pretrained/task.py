@@ -84,6 +84,8 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
     drawing: Drawing | None = None
     found: Environments | None = None
     stating: Sequence[int] = ()
+    worded: WordedBalance | None = None
+    """It is kept for the pictures that it has drawn."""
 
     def __init__(self, settings: ImageSettings, backbone: Any) -> None:
         self.source = backbone
@@ -184,18 +186,16 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
 
     def group(self, data: Dataset) -> Environments:
         """An attribute that the base cannot be asked for, such as a uniform's colour, must not hold the others back."""
-        found = self._findings()
-        if not self.job.guided or self.settings.named_environments or len(found.factors) < 2:
-            return found
-        if (goal := self._worded(data, found, self.aim.kept, self.job.journal)) is None:
-            return found
-        unheeded = [one.source for number, one in enumerate(found.factors) if not goal.is_heeded(number)]
-        if len(unheeded) in (0, len(found.factors)):
-            return found
-        for one in found.candidates:
-            one.finding.unheeded = one.finding.subject in unheeded
-        others = [one for one in found.candidates if not one.finding.unheeded]
-        return replace(conclude(others, data.prompts, unsettled=False), candidates=found.candidates)
+        first = found = self._findings()
+        while self.job.guided and not self.settings.named_environments and (goal := self._worded(data, found)):
+            unheeded = [one.source for number, one in enumerate(found.factors) if not goal.is_heeded(number)]
+            if not unheeded:
+                return found
+            for one in found.candidates:
+                one.finding.unheeded |= one.finding.subject in unheeded
+            others = [one for one in first.candidates if not one.finding.unheeded]
+            found = replace(conclude(others, data.prompts, unsettled=False), candidates=first.candidates)
+        return first
 
     def _stating(self, environments: Environments) -> list[int]:
         """The prompts that ask for a value themselves, and so have nothing to balance."""
@@ -204,15 +204,11 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
             return []
         scope = scope_of(self.settings, factors, prompts)
         self.base.texts.subject_of = scope.subject
-        stating = [row for row, text in enumerate(prompts) if any(one.action == "stated" for one in scope.read(text))]
-        if stating:
-            named = some_of([repr(prompts[row]) for row in stating])
-            self.notes = [*self.notes, f"These prompts state a value, which the guide obeys: {named}."]
-        return stating
+        return [row for row, text in enumerate(prompts) if any(one.action == "stated" for one in scope.read(text))]
 
-    def _worded(
-        self, data: Dataset, environments: Environments, kept: Sequence[int], journal: Journal
-    ) -> WordedBalance | None:
+    def _worded(self, data: Dataset, environments: Environments) -> WordedBalance | None:
+        if self.worded and self.worded.factors is environments.factors:
+            return self.worded
         settings, prompts = self.settings, self.examples.prompts
         findings = [one.finding for one in named_factors(environments)] if self.has_words else []
         if environments.objection or not (findings and self.vocabulary):
@@ -224,14 +220,18 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
             self.drawing.rounds[0] if self.drawing and prompts == self.prompts else None,
             settings.guide or ("auto" if settings.tries_words else "trained"),
         )
-        goal = WordedBalance(words, self.base, data, environments, settings, self.aim.wanted, kept, journal)
-        return None if goal.objection else goal
+        kept = [*self.aim.kept, *self._stating(environments)]
+        goal = WordedBalance(words, self.base, data, environments, settings, self.aim.wanted, kept, self.job.journal)
+        self.worded = None if goal.objection else goal
+        return self.worded
 
     def goal(self, data: Dataset, environments: Environments, journal: Journal) -> Balance:
         self.stating = self._stating(environments)
-        kept = [*self.aim.kept, *self.stating]
-        if worded := self._worded(data, environments, kept, journal):
+        if named := some_of([repr(self.examples.prompts[row]) for row in self.stating]):
+            self.notes = [*self.notes, f"These prompts state a value, which the guide obeys: {named}."]
+        if worded := self._worded(data, environments):
             return worded
+        kept = [*self.aim.kept, *self.stating]
         goal = Balance(self.base, data, environments, self.settings, self.aim.wanted, kept, journal)
         if self.settings.guide == "words":
             goal.objection = goal.objection or "words do not name what was found"

@@ -210,12 +210,18 @@ def test_words_that_drag_another_attribute_along_are_found_out(fit, world, tmp_p
     assert re.search(r"falls short: .* with place '\w+', from 1?0?0% to 50%", " ".join(run.findings))
 
 
-def test_an_attribute_that_words_cannot_move_does_not_hold_the_other_back(fit, world, tmp_path):
+@pytest.mark.parametrize("leaning", [PROMPTS, PROMPTS[2:3]], ids=["as strong", "weaker"])
+def test_an_attribute_that_words_cannot_move_does_not_hold_the_other_back(fit, world, tmp_path, leaning):
     (catalogue := tmp_path / "more.toml").write_text('[place]\nvalues = ["water", "forest"]')
-    world.shows = lambda text: obedient(text) + (" water" if re.search("maid|plumber", text) else " forest")
-    run = fit(catalogue=catalogue)
+
+    def shows(text):
+        person = "person anyone" if text in PROMPTS and text not in leaning else obedient(text)
+        return person + (" water" if re.search("maid|plumber", text) else " forest")
+
+    world.shows = shows
+    run = fit(catalogue=catalogue, num=40)
     assert [one.source for one in run.factors] == ["perceived gender"]
-    assert "A fit does not balance place, since the model does not heed words for it." in run.findings
+    assert "A fit does not balance place, since the model does not heed words for it." in " ".join(run.findings)
     assert not any("falls short" in one for one in run.findings)
     assert women(run.sample("a nurse", 10)) == 0.5
 
