@@ -193,7 +193,7 @@ class PretrainedTask(PromptedTask[PretrainedRun]):
                 return found
             for one in found.candidates:
                 one.finding.unheeded |= one.finding.subject in unheeded
-            others = [one for one in first.candidates if not one.finding.unheeded]
+            others = [one for one in first.candidates if one.finding.free and not one.finding.unheeded]
             found = replace(conclude(others, data.prompts, unsettled=False), candidates=first.candidates)
         return first
 
