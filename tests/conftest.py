@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,9 @@ from torch.nn import functional as F
 
 import invdiff
 
+# A longer wait than epoll can count, about 24 days, crashes httpcore2 2.19.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 2_000_000:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "2000000"
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 # These networks are too small to gain from more threads.

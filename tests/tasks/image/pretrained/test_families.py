@@ -101,7 +101,8 @@ def test_fit_attach_and_detach(family, bars, tmp_path):
     for name in table.file_name:
         (data / name).symlink_to(bars / name)
     table.assign(text=prompts * 20).to_csv(data / "metadata.csv", index=False)
-    options = {"environments": "ground", "resolution": 8, "steps": 1, "sampling_steps": 1, "batch_size": 2}
+    # The one batch must hold both environments, since each has a LoRA of its own.
+    options = {"environments": "ground", "resolution": 8, "steps": 1, "sampling_steps": 1, "batch_size": 8}
     run = fit_unchecked(backbone=tmp_path / "model", data=data, out=tmp_path / "run", **options)
     scales = {"sd2": 7.5, "xl": 5, "turbo": 1, "sd3": 7, "flux": 1, "pixart": 4.5, "dit": 4, "classes": 1}
     assert run.manifest.settings.guidance_scale == scales[family]
