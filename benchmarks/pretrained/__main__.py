@@ -8,7 +8,7 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks.pretrained", descrip
 parser.add_argument("benchmark", choices=["digits", "photos", "ddpm", "flow", "full_size"])
 parser.add_argument("--mnist", type=Path, help="digits: a folder of MNIST's IDX files.")
 parser.add_argument("--cifar", type=Path, help="photos, ddpm: an archive with a folder of JPEGs for each class.")
-parser.add_argument("--methods", nargs="+", help="digits, full_size: only these rows.")
+parser.add_argument("--methods", nargs="+", help="digits, ddpm, full_size: only these rows.")
 parser.add_argument("--seeds", type=int, default=3)
 parser.add_argument("--out", type=Path, default=Path("runs/pretrained"))
 options = parser.parse_args()

@@ -3,6 +3,7 @@
 import resource
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from multiprocessing import get_context
 from statistics import median
 from time import perf_counter
@@ -36,7 +37,7 @@ GUIDES = {
 RECIPES = ("auto", "released")
 # A picture's side, and pictures in a call. A smaller picture makes what a guide does with the prompt weigh more.
 ON_AN_ACCELERATOR, ON_A_PROCESSOR = (SIDE, (1, 4)), (128, (1,))
-SAMPLING_STEPS, TURNS = 20, 4
+SAMPLING_STEPS = 20
 
 
 def random_pipeline():
@@ -89,29 +90,46 @@ def training_step(recipe):
     return [{"case": f"training, {recipe}", "seconds": seconds, "peak_gb": peak_gigabytes()}]
 
 
-def sampling_overhead(pipeline):
+def time_hooks(network):
+    """A list that gains the seconds of each call of the network's hooks, which is where a guide does its work."""
+    spent = []
+
+    def timed(hook, *arguments):
+        started = perf_counter()
+        result = hook(*arguments)
+        spent.append(perf_counter() - started)
+        return result
+
+    for layer in network.modules():
+        for hooks in (layer._forward_pre_hooks, layer._forward_hooks):
+            hooks.update({key: partial(timed, hook) for key, hook in hooks.items()})
+    return spent
+
+
+def sampling_overhead(pipeline, turns):
     """A whole call of a stock pipeline, with classifier-free guidance and the VAE. The guide acts in every step."""
-    side, batches = ON_A_PROCESSOR if pipeline.device.type == "cpu" else ON_AN_ACCELERATOR
+    on_processor = pipeline.device.type == "cpu"
+    side, batches = ON_A_PROCESSOR if on_processor else ON_AN_ACCELERATOR
     pipeline.set_progress_bar_config(disable=True)
     base = Pretrained(pipeline, balanced=True)
     guides = {name: Guidance(base, GuideConfig(delta=1, shares=[[[0.5, 0.5]]], **one)) for name, one in GUIDES.items()}
 
-    def seconds(name, pictures):
+    def call(name, pictures, steps):
         with attach(guides[name], lambda text: [[0.5, 0.5]]) if name in guides else nullcontext():
-            started = perf_counter()
-            pipeline(PROMPT, side, side, SAMPLING_STEPS, num_images_per_prompt=pictures, output_type="pt").images.cpu()
-            return perf_counter() - started
+            # A shared processor's speed drifts by more than a guide costs. This share of one call does not.
+            spent, started = time_hooks(pipeline.unet) if on_processor else [], perf_counter()
+            pipeline(PROMPT, side, side, steps, num_images_per_prompt=pictures, output_type="pt").images.cpu()
+            seconds = perf_counter() - started
+        in_hooks = {"in_hooks_percent": 100 * sum(spent) / (seconds - sum(spent))} if on_processor else {}
+        return {"case": f"sampling {pictures}, {name}", "seconds": seconds} | in_hooks
 
     records = []
     for pictures in batches:
-        # The guides take turns, so that a drift in speed falls on all. The first turn sets kernels up.
-        times = pd.DataFrame([{name: seconds(name, pictures) for name in ("base", *guides)} for _ in range(TURNS)])[1:]
-        overheads = (100 * (times.div(times["base"], axis=0) - 1)).to_dict("list")
-        records += [
-            {"case": f"sampling {pictures}, {name}", "seconds": taken, "overhead_percent": overhead}
-            for name in times
-            for taken, overhead in zip(times[name], overheads[name], strict=True)
-        ]
+        for name in ("base", *guides):
+            call(name, pictures, steps=1)  # A first call sets kernels up.
+        for _ in range(turns):
+            turn = [call(name, pictures, SAMPLING_STEPS) for name in ("base", *guides)]
+            records += [one | {"overhead_percent": 100 * (one["seconds"] / turn[0]["seconds"] - 1)} for one in turn]
     return records
 
 
@@ -122,5 +140,5 @@ def run(options):
         for training in pool.map(training_step, [one for one in methods if one in RECIPES]):
             records += training
     if "sampling" in methods:
-        records += sampling_overhead(random_pipeline().to(half_precision(best_device())))
+        records += sampling_overhead(random_pipeline().to(half_precision(best_device())), options.seeds)
     return pd.DataFrame(records)

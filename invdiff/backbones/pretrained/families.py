@@ -122,6 +122,10 @@ class Family:
         """Without what a ControlNet or an image prompt adds, which only the base has layers for."""
         return {name: given[name] for name in (self.sample, "timestep", *self.extras) if name in given}
 
+    def takes_emphasis(self, layer: str) -> bool:
+        """Whether this one of the `condition_layers` may be driven harder than it was in training."""
+        return True
+
     def narrower(self, size: float) -> dict[str, Any]:
         """The changes to the network's settings that give it `size` times the width."""
         raise NotImplementedError
@@ -152,6 +156,14 @@ class UNet(Family):
     @property
     def classes(self) -> int:
         return self.config.num_class_embeds or 0
+
+    def takes_emphasis(self, layer: str) -> bool:
+        """With no prompt to set them, the colours come from the outer blocks, where emphasis would tint the picture."""
+        if self.encoded or self.classes:
+            return True
+        side, number, *_ = layer.split(".")
+        count = len(self.config.block_out_channels)
+        return side == "mid_block" or (int(number) if side == "down_blocks" else count - 1 - int(number)) >= count // 2
 
     def narrower(self, size: float) -> dict[str, Any]:
         widths = narrowed(list(self.config.block_out_channels), size)

@@ -159,11 +159,16 @@ class ConditionGuide(AdapterGuide):
         loras = LowRank(wiring.family.network, wiring.family.condition_layers, rank, code_size)
         super().__init__(nn.Identity(), loras, wiring)
 
+    def _by_layer(self, codes: Tensor) -> Tensor:
+        """[layers, B, code_size]. Under any emphasis, only the environments that are asked for are above 0."""
+        plain, takes_emphasis = (codes > 0).to(codes), self.wiring.family.takes_emphasis
+        return torch.stack([codes if takes_emphasis(name) else plain for name in self.body.names])
+
     def select(self, codes: Tensor, strength: Tensor, remember: bool = False) -> None:
-        self.body.mix(codes * strength, remember)
+        self.body.mix(self._by_layer(codes) * strength, remember)
 
     def pairs(self, code: Tensor, strength: float) -> Pairs:
-        return self.body.pairs(code * strength)
+        return self.body.pairs(self._by_layer(code[None]) * strength)
 
 
 class LoraGuide(AdapterGuide):
@@ -183,7 +188,7 @@ class LoraGuide(AdapterGuide):
         return chain(self.encoder.hooks(network), self.body.hooks(network))
 
     def pairs(self, code: Tensor, strength: float) -> Pairs:
-        pairs = self.body.pairs(code.new_full((1,), strength))
+        pairs = self.body.pairs(code.new_full((1, 1), strength))
         if code.any():
             pairs |= self.encoder.pairs(code * strength, self.wiring.family.network, self.wiring.noise.count)
         return pairs

@@ -44,6 +44,8 @@ LARGE_VAE_BATCH = 8
 # The paper's rates for weights that are trained already. A new G takes Muon's.
 LARGE_RATES = {"base": 1e-5, "copy": 1e-5, "lora": 2e-3, "condition": 1e-3, "guide": 3e-3}
 SMALL_RATES = LARGE_RATES | {"base": 1e-4, "copy": 1e-4, "condition": 1e-2}
+# A model with no prompts learns the whole condition from its time embedding, and not just a change to one.
+UNCONDITIONAL_RATES = LARGE_RATES | {"condition": 3e-3}
 
 
 def latent_moments(pipeline: Any) -> Tensor:
@@ -150,7 +152,8 @@ class Pretrained(Denoiser):
         return torch.full_like(conditions, EMPTY) if self.family.has_empty else None
 
     def schedule(self, steps: int, network: Network) -> Schedule:
-        rate = (LARGE_RATES if self.large else SMALL_RATES).get(network, 0.0)
+        large_rates = LARGE_RATES if self.texts.conditional else UNCONDITIONAL_RATES
+        rate = (large_rates if self.large else SMALL_RATES).get(network, 0.0)
         return Schedule(steps, rate, self.budget.batch_size, muon=network == "guide")
 
     def build_guide(self, size: float, code_size: int) -> NetworkGuide:

@@ -67,25 +67,33 @@ class EnvironmentOffset(nn.Module):
 
 
 class LowRank(nn.Module):
-    """`count` LoRAs on each layer like `pattern`, which a row mixes by its `mix` [B, count], set by the caller."""
+    """`count` LoRAs on each layer like `pattern`, which a row mixes as the caller sets."""
 
     def __init__(self, network: nn.Module, pattern: str, rank: int, count: int) -> None:
         super().__init__()
         layers = layers_like(network, pattern)
-        self.names, self.rank, self.gates = list(layers), rank, torch.empty(0)
+        self.names, self.rank, self.gates = list(layers), rank, list[Tensor]()
         self.downs = nn.ParameterList(
             (2 * torch.rand(count * rank, one.in_features) - 1) / math.sqrt(one.in_features) for one in layers.values()
         )
         self.ups = nn.ParameterList(torch.zeros(one.out_features, count * rank) for one in layers.values())
         self.changes: dict[nn.Module, tuple[Tensor, Tensor]] | None = None
 
-    def mix(self, mix: Tensor, remember: bool = False) -> None:
-        """With `remember`, a layer that is given the same tensor again, as a prompt's encoding is, costs one sum."""
-        self.gates, self.changes = mix.repeat_interleave(self.rank, dim=1), {} if remember else None
+    def _gates(self, mixes: Tensor) -> list[Tensor]:
+        return list(mixes.repeat_interleave(self.rank, dim=-1).expand(len(self.names), -1, -1))
+
+    def mix(self, mixes: Tensor, remember: bool = False) -> None:
+        """`mixes` is [B, count], or [layers, B, count].
+
+        With `remember`, a layer that is given the same tensor again, as a prompt's encoding is, costs one sum.
+        """
+        self.gates, self.changes = self._gates(mixes), {} if remember else None
 
     def _change(self, places: Sequence[int], inputs: Tensor, dtype: torch.dtype) -> Tensor:
-        gates, inputs = self.gates.view(len(self.gates), *[1] * (inputs.ndim - 2), -1), inputs.float()
-        changes = [F.linear(F.linear(inputs, self.downs[one]) * gates, self.ups[one]).to(dtype) for one in places]
+        inputs, changes = inputs.float(), []
+        for one in places:
+            gates = self.gates[one].view(len(self.gates[one]), *[1] * (inputs.ndim - 2), -1)
+            changes.append(F.linear(F.linear(inputs, self.downs[one]) * gates, self.ups[one]).to(dtype))
         return torch.cat(changes, dim=-1) if len(changes) > 1 else changes[0]
 
     def _add(self, places: Sequence[int], layer: nn.Module, inputs: Sequence[Tensor], output: Tensor) -> Tensor:
@@ -108,9 +116,9 @@ class LowRank(nn.Module):
                 if (layer := attention._modules.get(name)) is not None and f"{owner}.{parts[0]}" in self.names:
                     yield layer, partial(self._add, [self.names.index(f"{owner}.{part}") for part in parts])
 
-    def pairs(self, mix: Tensor) -> Pairs:
-        """One mix [count] as one LoRA."""
-        gates = mix.repeat_interleave(self.rank)
-        used = gates != 0
-        weights = zip(self.names, self.downs, self.ups, strict=True)
-        return {name: (down[used].cpu(), (up * gates)[:, used].cpu()) for name, down, up in weights}
+    def pairs(self, mixes: Tensor) -> Pairs:
+        """The `mixes` of one row as one LoRA."""
+        weights = zip(self.names, self.downs, self.ups, self._gates(mixes), strict=True)
+        return {
+            name: (down[gates != 0].cpu(), (up * gates)[:, gates != 0].cpu()) for name, down, up, (gates,) in weights
+        }

@@ -28,7 +28,10 @@ def write_loras(guidance: Guidance, folder: Path) -> Loras:
     """
     config, names = guidance.config, {}
     if isinstance(guidance.guide, AdapterGuide):
-        for environments in product(*map(range, config.environment_counts)):
+        asked = (
+            [one for one, share in enumerate(config.target(count)) if share] for count in config.environment_counts
+        )
+        for environments in product(*asked):
             names[environments] = name = f"environment-{'-'.join(map(str, environments))}.safetensors"
             guidance.guide.export(folder / name, config.codes(torch.tensor([environments]))[0], config.delta)
     return names

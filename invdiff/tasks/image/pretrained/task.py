@@ -29,7 +29,6 @@ from invdiff.runs.folder import BASE_SAMPLES, EXCEPTIONS_FILE, LORA_FILE
 from invdiff.runs.weights import save_weights
 from invdiff.settings.backbones import is_pipeline
 from invdiff.settings.images import ImageSettings
-from invdiff.settings.method import GUIDE_SIZES
 from invdiff.tasks.image.image_set import list_data
 from invdiff.tasks.image.looking import (
     blank_notes,
@@ -66,8 +65,6 @@ log = logging.getLogger(__name__)
 def with_defaults(settings: ImageSettings, base: Pretrained) -> ImageSettings:
     """The settings that the user left to the model."""
     defaults: dict[str, object] = {"guidance_scale": usual_guidance_scale(base.pipeline)}
-    if settings.learns_condition and not base.texts.conditional:
-        settings = settings.model_copy(update={"guide_size": GUIDE_SIZES["15M"]})
     if base.large and not settings.learns_condition:
         defaults["steps"] = LARGE_MODEL_STEPS
     defaults = {name: value for name, value in defaults.items() if name not in settings.model_fields_set}

@@ -16,6 +16,7 @@ from invdiff.tasks.image.pretrained.portable import write_loras
 from invdiff.testing import BackboneContract
 from tests.tasks.image.pretrained.conftest import assert_near, fit_unchecked, guide_for
 from tests.tasks.image.pretrained.tiny import FAMILIES, T5_TOKENS, changed, prompts_of, stock_pictures, tiny
+from tests.test_docs import example
 
 # A --lora-rank guide's file needs a time embedding a few times as wide as its sinusoids, as all published models have.
 WIDE = {
@@ -127,6 +128,19 @@ def test_an_environments_file_loads_in_stock_diffusers(family, kind, tmp_path):
         guided = stock_pictures(pipeline, ["a gull"])
     pipeline.load_lora_weights(tmp_path, weight_name=write_loras(guidance, tmp_path)[1,])
     assert_near(stock_pictures(pipeline, ["a gull"]), guided, plain, share=0.02)
+
+
+@pytest.mark.parametrize("family", ["pixart", "dit", "classes"])
+def test_the_docs_add_an_environments_file_to_a_model_with_no_loader(family, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pipeline, prompts = tiny(family), prompts_of(family)
+    guidance, plain = guide_for(base_of(pipeline), "condition", emphasis=2), stock_pictures(pipeline, prompts)
+    with attach(guidance, lambda text: [[0, 1]]):
+        guided = stock_pictures(pipeline, prompts)
+    (tmp_path / "RUN").mkdir()
+    write_loras(guidance, tmp_path / "RUN")
+    exec(example("docs/models.md"), {"pipeline": pipeline})
+    assert_near(stock_pictures(pipeline, prompts), guided, plain, share=0.02)
 
 
 @pytest.mark.parametrize("family", ["sd3", "flux", "pixart"])

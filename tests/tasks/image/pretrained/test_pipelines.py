@@ -225,22 +225,6 @@ def test_the_papers_recipes_attach_too(model, bars, pipeline, tmp_path, recipe):
         assert not torch.equal(latents(pipeline), before)
 
 
-def test_an_unconditional_ddpm(bars, tmp_path):
-    blocks = {"down_block_types": ["DownBlock2D"] * 2, "up_block_types": ["UpBlock2D"] * 2}
-    unet = diffusers.UNet2DModel(8, block_out_channels=(32, 32), layers_per_block=1, **blocks)
-    pipeline = diffusers.DDIMPipeline(unet, diffusers.DDIMScheduler())
-    pipeline.save_pretrained(tmp_path / "ddpm")
-    options = {"backbone": tmp_path / "ddpm", "environments": "ground", "shares": "red=1,blue=0"}
-    run = fit_unchecked(data=bars, out=tmp_path / "run", **options)
-    assert run.manifest.guide.shares == [[[0, 1]]]
-    before = pipeline(num_inference_steps=2, generator=torch.Generator().manual_seed(0), output_type="np").images
-    with run.attach(pipeline):
-        after = pipeline(num_inference_steps=2, generator=torch.Generator().manual_seed(0), output_type="np").images
-    assert (before != after).any()
-    with pytest.raises(invdiff.InvdiffError, match="takes no prompts"):
-        run.sample("a gull")
-
-
 def test_failures_give_one_line_and_leave_nothing(model, bars, tmp_path, monkeypatch):
     def fails(message, **options):
         with pytest.raises(invdiff.InvdiffError, match=message) as caught:
