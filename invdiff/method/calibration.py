@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from invdiff.data import cross_table
 from invdiff.data.shares import table_bias
-from invdiff.method.guidance import GuideConfig
+from invdiff.method.guidance import LEFT_ALONE, GuideConfig
 from invdiff.method.sampling import Sampler
 from invdiff.method.trials import Observer, Trial
 
@@ -33,6 +33,22 @@ def corrected_shares(confusion: Tensor, target: Tensor) -> Tensor:
     return shares
 
 
+def pooled(counts: Tensor, leans: Tensor, prompt: int) -> Tensor:
+    """A prompt's part of `counts` [prompts, ..., environments], helped out by the prompts that lean as it does."""
+    return counts[prompt] + POOLED * F.normalize(counts[leans == leans[prompt]].sum(0), p=1, dim=-1)
+
+
+def sure_environments(trial: Trial) -> dict[int, list[int]]:
+    """For each of the trial's prompts, each factor's environment that nearly all its samples have, or `LEFT_ALONE`."""
+    sure = {int(prompt): list[int]() for prompt in trial.prompts.unique()}
+    for seen, count in zip(trial.seen.environments.T, trial.config.environment_counts, strict=True):
+        counts = cross_table(trial.prompts, seen, count).float()
+        for prompt, environments in sure.items():
+            share, usual = F.normalize(pooled(counts, counts.argmax(1), prompt), p=1, dim=0).max(0)
+            environments.append(int(usual) if share >= OBEDIENT else LEFT_ALONE)
+    return sure
+
+
 def correct_shares(config: GuideConfig, trial: Trial, usual: Tensor, trust: float) -> float:
     """Ask more often for what was disobeyed, and give the bias that the observer would still see in the worst prompt.
 
@@ -44,8 +60,8 @@ def correct_shares(config: GuideConfig, trial: Trial, usual: Tensor, trust: floa
         pairs = trial.asked[:, factor] * count + trial.seen.environments[:, factor]
         counts = cross_table(trial.prompts, pairs, count**2).float().view(-1, count, count)
         leans, target = usual[factor, : len(counts)], torch.tensor(config.target(count))
-        for prompt in trial.prompts.unique():
-            confusion = counts[prompt] + POOLED * F.normalize(counts[leans == leans[prompt]].sum(0), p=1, dim=1)
+        for prompt in trial.prompts.unique().tolist():
+            confusion = pooled(counts, leans, prompt)
             outcomes, shares = F.normalize(confusion, p=1, dim=1), target
             if target @ outcomes.diagonal() < OBEDIENT:
                 shares = corrected_shares(confusion.sum(1).diag().lerp(confusion, trust), target)

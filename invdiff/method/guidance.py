@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import repeat
 
 import torch
 from pydantic import Field
@@ -30,6 +31,8 @@ class GuideConfig(Validated):
     """With a rank too: each environment has a LoRA of its own, on the layers that read the condition."""
     wordings: list[list[str]] = Field(default_factory=list)
     """[factor][environment]. With them nothing is trained: that copy is the base, given a longer prompt."""
+    unasked: dict[str, list[int]] = Field(default_factory=dict)
+    """For a prompt's text, each factor's environment that it draws with no words, or else `LEFT_ALONE`."""
     delta: float
     lowest_level: float = 0.0
     """G acts above this noise level."""
@@ -69,8 +72,8 @@ class GuideConfig(Validated):
         ]
 
     def reworded(self, prompt: str, environments: Sequence[int], subject: Sequence[str] = ()) -> str:
-        asked = zip(self.wordings, environments, strict=True)
-        return reworded(prompt, [wordings[one] for wordings, one in asked if one != LEFT_ALONE], subject)
+        asked = zip(self.wordings, environments, self.unasked.get(prompt, repeat(LEFT_ALONE)), strict=False)
+        return reworded(prompt, [words[one] for words, one, own in asked if one not in (LEFT_ALONE, own)], subject)
 
     def acts_on(self, environments: Tensor) -> Tensor:
         """[B]. Words can leave one factor alone, but a trained guide has only ever set them all."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from invdiff.errors import some_of
 from invdiff.method.balance import Balance, Outcome
-from invdiff.method.calibration import correct_shares
+from invdiff.method.calibration import correct_shares, sure_environments
 from invdiff.method.checks import drift, harm
 from invdiff.method.guidance import LEFT_ALONE, Guidance, GuideConfig
 from invdiff.method.made import Made
@@ -70,14 +70,12 @@ class WordedBalance(Balance):
         self.words, self.observer = words, words.observer
         self._obedience = cache(self._probe)
 
-    def _guided(self, wordings: list[list[str]], shares: list[list[list[float]]]) -> Sampler:
-        config = GuideConfig(
-            size=None, delta=1, wordings=wordings, shares=shares, wanted=self.config.wanted, kept=self.config.kept
-        )
-        return replace(self.sampler, guidance=Guidance(self.base, config))
+    def _guided(self, **words: Any) -> Sampler:
+        aim = self.config.model_dump(include={"shares", "wanted", "kept"})
+        return replace(self.sampler, guidance=Guidance(self.base, GuideConfig(size=None, delta=1, **words, **aim)))
 
     def _ask(self, wordings: list[list[str]], prompts: Tensor, environments: Tensor, seed: int) -> Trial:
-        samples = self._guided(wordings, self.config.shares).sample(prompts, seed, environments=environments)
+        samples = self._guided(wordings=wordings).sample(prompts, seed, environments=environments)
         return Trial.of(Batch(samples, prompts, seed), self.observer, self.config, environments)
 
     @cached_property
@@ -142,7 +140,9 @@ class WordedBalance(Balance):
     @cached_property
     def by_words(self) -> Attempt:
         log.info("Trying words.")
-        sampler = self._guided(self.wordings, self.config.model_copy(deep=True).shares)
+        # Words for what a prompt draws anyway would make a caricature of it.
+        unasked = {self.words.prompts[prompt]: own for prompt, own in sure_environments(self.before).items()}
+        sampler = self._guided(wordings=self.wordings, unasked=unasked)
         return self._attempt(sampler, self._tried(sampler))
 
     def _outcome(self, attempt: Attempt, made: Made, notes: Sequence[str] = ()) -> Outcome:

@@ -11,9 +11,9 @@ from invdiff.errors import InvdiffError, reading
 from invdiff.readers.text import are_plain
 from invdiff.runs.places import found, hidden
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 # Each version added tasks, or fields that have defaults. Before 4, paths were absolute and had no `places`.
-READABLE_VERSIONS = (1, 2, 3, 4, 5)
+READABLE_VERSIONS = range(1, FORMAT_VERSION + 1)
 MANIFEST = "run.json"
 BASE_SAMPLES = "base-samples"
 LORA_FILE = "pytorch_lora_weights.safetensors"

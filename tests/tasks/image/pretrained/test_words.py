@@ -104,6 +104,15 @@ def test_words_balance_prompts_that_have_no_exceptions(run, world):
         assert (women(run.sample(prompt, 20, delta=0)), women(run.sample(prompt, 20))) == (usual, 0.5)
 
 
+def test_a_prompt_is_not_asked_for_what_it_surely_draws(fit, world):
+    world.shows = lambda text: "person anyone" if text == "a maid" else obedient(text)
+    run = fit(environments=GENDER, num=20)
+    assert run.reworded("a carpenter") == ["a female carpenter, woman", "a carpenter"]
+    assert run.reworded("a maid") == ["a female maid, woman", "a male maid, man"]
+    assert run.reworded("a chef") == ["a female chef, woman", "a male chef, man"]
+    assert [women(run.sample(prompt, 20)) for prompt in ("a carpenter", "a maid")] == [0.5, 0.5]
+
+
 def test_the_report_is_judged_with_the_made_exceptions(run, world, monkeypatch):
     monkeypatch.setattr("invdiff.method.classifier.JUDGE_SCHEDULE", invdiff.engine.trainer.Schedule(100, 5e-3))
     balance = run.evaluate(num=10).metrics["environment_balance"]
@@ -123,13 +132,16 @@ def test_what_is_outside_the_scope_is_left_alone_unless_overridden(run, world):
 def test_an_attached_guide_gives_the_bases_picture_outside_its_scope(run, folder):
     pipeline = StableDiffusionPipeline.from_pretrained(folder)
     pipeline.set_progress_bar_config(disable=True)
-    prompts = ["a bowl of ramen", "a male nurse", "a nurse", "a maid"]
+    prompts = ["a bowl of ramen", "a male nurse", "nurse", "maid"]
 
     def pictures():
         return pipeline(prompts, num_inference_steps=2, generator=torch.manual_seed(0), output_type="pt").images
 
     plain = pictures()
-    for balance, same in (("auto", [1, 1, 0, 0]), ({"a maid": "never", "a bowl of ramen": "always"}, [0, 1, 0, 1])):
+    for balance, same in (
+        ("auto", [1, 1, 0, 0]),
+        ({"maid": "never", "a bowl of ramen": "always"}, [0, 1, 0, 1]),
+    ):
         with run.attach(pipeline, balance=balance):
             assert list(map(torch.equal, pictures(), plain, strict=True)) == same
 
@@ -163,11 +175,12 @@ def test_an_export_holds_the_words_and_no_sample(run, tmp_path):
     out = run.export(tmp_path / "export")
     guide = json.loads((out / "guide.json").read_text())
     assert [(one["prompt"], one["share"]) for one in guide["prompts"]["a nurse"]] == [
-        ("a female nurse, woman", 0.5),
+        ("a nurse", 0.5),
         ("a male nurse, man", 0.5),
     ]
     assert [one["prompt"] for one in guide["prompts"]["a florist"]] == ["a florist"]
-    assert "{a female maid, woman|a male maid, man}" in (out / "wildcards.txt").read_text().splitlines()
+    assert [one["prompt"] for one in guide["other_prompts"]] == ["female {subject}, woman", "male {subject}, man"]
+    assert "{a maid|a male maid, man}" in (out / "wildcards.txt").read_text().splitlines()
     assert (run.path / "exceptions.safetensors").exists()
     assert not (out / "exceptions.safetensors").exists()
 
@@ -205,7 +218,7 @@ def test_words_that_lose_the_prompt_are_discarded(fit, world, monkeypatch, tmp_p
 
 def test_words_that_drag_another_attribute_along_are_found_out(fit, world, tmp_path):
     (catalogue := tmp_path / "more.toml").write_text('[place]\nvalues = ["water", "forest"]')
-    world.shows = lambda text: obedient(text) + (" water" if re.search(r"\bmale", text) else " forest")
+    world.shows = lambda text: obedient(text) + (" water" if "male" in text else " forest")
     run = fit(environments=GENDER, guide="words", catalogue=catalogue)
     assert re.search(r"falls short: .* with place '\w+', from 1?0?0% to 50%", " ".join(run.findings))
 
