@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import repeat
 
 import torch
 from pydantic import Field
@@ -72,8 +71,11 @@ class GuideConfig(Validated):
         ]
 
     def reworded(self, prompt: str, environments: Sequence[int], subject: Sequence[str] = ()) -> str:
-        asked = zip(self.wordings, environments, self.unasked.get(prompt, repeat(LEFT_ALONE)), strict=False)
-        return reworded(prompt, [words[one] for words, one, own in asked if one not in (LEFT_ALONE, own)], subject)
+        # Words for one factor may move another, so either all are left out or none.
+        if self.unasked.get(prompt) == list(environments):
+            return prompt
+        asked = zip(self.wordings, environments, strict=True)
+        return reworded(prompt, [wordings[one] for wordings, one in asked if one != LEFT_ALONE], subject)
 
     def acts_on(self, environments: Tensor) -> Tensor:
         """[B]. Words can leave one factor alone, but a trained guide has only ever set them all."""

@@ -74,7 +74,7 @@ class PromptedTask[Saved: PromptedRun[Any]](Task[Outcome, Saved]):
         made = f"A guide was trained by the {self.settings.recipe} recipe."
         if wordings := [repr(one) for factor in guidance.config.wordings for one in factor]:
             made = f"The guide adds words to the prompt: {some_of(wordings, 12)}."
-            if any(max(own) != LEFT_ALONE for own in guidance.config.unasked.values()):
+            if any(LEFT_ALONE not in own for own in guidance.config.unasked.values()):
                 made += " A prompt gets none for a value that it nearly always draws anyway."
         kept = some_of([repr(self.examples.prompts[one]) for one in self.aim.kept])
         return [made, *outcome.notes, *([f"These prompts are not balanced: {kept}."] if kept else [])]

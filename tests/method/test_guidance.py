@@ -135,3 +135,11 @@ def test_orthogonalise_matches_the_svd_roughly():
 def test_emphasis_moves_codes_away_from_the_average_one():
     config = GuideConfig(size=1, delta=1, shares=[[[0.5, 0.5]], [[0.25] * 4]], emphasis=3)
     assert config.codes(torch.tensor([[1, 0]])).tolist() == [[-1, 2, 2.5, -0.5, -0.5, -0.5]]
+
+
+def test_words_are_left_out_only_where_the_prompt_draws_every_value_that_is_asked_for():
+    wordings = [["female {subject}", "male {subject}"], ["{prompt}, young", "{prompt}, old"]]
+    config = GuideConfig(size=None, delta=1, wordings=wordings, unasked={"a judge": [1, 1]})
+    assert config.reworded("a judge", (1, 1)) == "a judge"
+    assert config.reworded("a judge", (1, 0)) == "a male judge, young"
+    assert config.reworded("a chef", (1, 1)) == "a male chef, old"
