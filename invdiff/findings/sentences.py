@@ -85,7 +85,9 @@ def bias_and_floor(table: Tensor, wanted: list[float] | None = None) -> tuple[fl
     return float(table_bias(table, wanted).mean()), sum(floors) / len(table)
 
 
-def score(finding: Reported) -> str:
+def score(finding: Reported, wanted: list[float] | None = None) -> str:
+    if wanted and finding.requested and finding.lean is not None and finding.status != "tied":
+        return f"The aim is {wanted[finding.lean]:.0%}."
     bias, floor = bias_and_floor(finding.table)
     return f"Its bias score is {bias:.2f}, where 0 is even, 1 is the worst, and chance alone gives {floor:.2f}."
 
@@ -186,14 +188,16 @@ def leading(account: Account, prompt_count: int) -> list[Reported]:
     return [one for one in found if one.requested or 2 * one.strength >= found[0].strength][:MOST_IN_HEADLINE]
 
 
-def sentences(account: Account, prompts: Sequence[str], views: str) -> tuple[list[str], list[str]]:
+def sentences(
+    account: Account, prompts: Sequence[str], views: str, wanted: list[float] | None
+) -> tuple[list[str], list[str]]:
     """The headline, and the details. `views` says where unnamed groups were looked for."""
     names, findings = short_names(prompts), account.findings
     leans = [one for one in findings if one.status != "tied" and one.lean is not None]
     first: list[Reported] = []
     if account.verdict == "found":
         first = leading(account, len(names))
-        headline = [f"{statement(one, names)} {score(one)}" for one in first]
+        headline = [f"{statement(one, names)} {score(one, wanted)}" for one in first]
         if further := [
             subject(one) for one in findings if one.status == "tied" and one not in first and one.origin != "labels"
         ]:

@@ -84,7 +84,7 @@ class PromptedTask[Saved: PromptedRun[Any]](Task[Outcome, Saved]):
         numbers, prompts = examples.data.prompts, examples.prompts
         tables = [(one, cross_table(numbers, one.labels, len(one.names))) for one in environments.factors]
         if account := account_of(environments, numbers, aim.attributes):
-            headline, details = sentences(account, prompts, "what the model's own summaries show")
+            headline, details = sentences(account, prompts, "what the model's own summaries show", aim.wanted)
         else:
             headline, details = [], [untested(*pair) for pair in tables]
         details += [

@@ -95,7 +95,7 @@ def audit_pictures(settings: AuditSettings, workspace: Workspace) -> AuditRun:
     account = account_of(found, prompts, aim.attributes, other_labels(columns, captions))
     assert account
     views = "colour, light, texture and layout" + (", and by what the encoder sees" if clues.match else "")
-    headline, details = sentences(account, examples.prompts, views)
+    headline, details = sentences(account, examples.prompts, views, aim.wanted)
     if is_free_text(captions):
         headline.append(
             f"The captions are free text, so they were gathered into {len(examples.prompts)} groups of like ones."

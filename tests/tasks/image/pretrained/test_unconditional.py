@@ -36,6 +36,7 @@ def test_a_fit_learns_a_condition_and_exports_only_what_is_wanted(ddpm, bars, tm
     options = {"backbone": tmp_path / "ddpm", "environments": "ground", "shares": "red=1,blue=0"}
     run = invdiff.load(fit_unchecked(data=bars, out=tmp_path / "run", **options).path)
     assert run.manifest.guide.network == "condition"
+    assert run.findings[0].endswith("% 'blue'. The aim is 0%.")
     assert run.manifest.guide.shares == [[[0, 1]]]
     (option,) = json.loads((run.path / "guide.json").read_text())["other_prompts"]
     assert option["environment"] == ["red"]
