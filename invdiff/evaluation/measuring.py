@@ -10,6 +10,7 @@ from invdiff.data.environments import Factor, labels_of
 from invdiff.data.near_copies import near_copy_rate
 from invdiff.data.shares import even_weights, share_interval
 from invdiff.engine.hardware import seeded
+from invdiff.environments.tables import balancing_weights
 from invdiff.evaluation.figures import Evaluation, frechet_metric, mix_metric, share_metric
 from invdiff.method.classifier import Classifier, judge_draws, train_judge
 from invdiff.method.made import Made
@@ -98,6 +99,11 @@ def evaluate(
     distance = frechet_metric(
         "Fréchet distance to evenly drawn data", generated, real, even_weights(data.prompts, labels)
     )
+    # The base is not formless for missing a mix that it was never asked for.
+    from_even = distance.before
+    if sampler.guidance and wanted:
+        weights = balancing_weights(data.prompts, labels_of(found, len(data)), wanted, sampler.guidance.config.kept)
+        distance = frechet_metric("Fréchet distance to data in the requested shares", generated, real, weights)
     metrics["frechet_distance"] = distance
     # Prompts can ask for nothing visible. Then only their distance from the real samples gives formless ones away.
     chance = 1 / data.prompt_count
@@ -106,7 +112,7 @@ def evaluate(
     )
     formless = any(
         share_interval(share * total, total)[0] <= chance and (visible or far > float(real.var(0).sum()))
-        for share, total, far in zip(matched, totals, (distance.before, distance.after), strict=True)
+        for share, total, far in zip(matched, totals, (from_even, distance.after), strict=True)
     )
     copies = [near_copy_rate(one.samples, training.samples) for one in drawn]
     # In few dimensions, even new real samples often lie this close to one of the training set.

@@ -95,7 +95,7 @@ def headline(evaluation: Evaluation, prompts: Sequence[str], guided: bool) -> li
         if (tally := metric.tally) and len(tally.before) == len(tally.after) == len(prompts):
             paragraphs.setdefault(tally.subject, paragraph(metric, tally, prompts, guided))
     fidelity = evaluation.metrics.get("prompt_fidelity")
-    if not (guided and fidelity):
+    if not (guided and fidelity and len(prompts) > 1):
         return list(paragraphs.values())
     matches = f"{fidelity.after:.0%} of the guided samples match their prompt, against {fidelity.before:.0%} before."
     return [*paragraphs.values(), matches]

@@ -77,6 +77,9 @@ class PromptedTask[Saved: PromptedRun[Any]](Task[Outcome, Saved]):
             if any(LEFT_ALONE not in own for own in guidance.config.unasked.values()):
                 made += " A prompt gets none for a value that it nearly always draws anyway."
         kept = some_of([repr(self.examples.prompts[one]) for one in self.aim.kept])
+        if shares := self.settings.shares:
+            mix = [f"{share / sum(shares.values()):.0%} {name!r}" for name, share in shares.items() if share]
+            made += f" It aims at {some_of(mix, 12)}."
         return [made, *outcome.notes, *([f"These prompts are not balanced: {kept}."] if kept else [])]
 
     def _record(self, environments: Environments, outcome: Outcome, guided: bool) -> dict[str, Any]:

@@ -108,6 +108,16 @@ def test_each_sample_gets_its_own_continuous_condition():
     torch.testing.assert_close(sampler.sample(prompts, 0, conditions=-conditions), -conditions, atol=0.1, rtol=0)
 
 
+def test_a_guide_that_gives_the_requested_shares_comes_closer_to_the_data():
+    base, (data, styles) = Mixture(0.5), mixture_data(0.5)
+    found = Environments((Factor.from_labels("style", styles),))
+    sampler = debias(base, data, found, Settings(steps=200), wanted=[0.0, 1.0]).sampler
+    evaluation = evaluate(sampler, before_and_after(sampler, 0), data, found.factors, [], 0)
+    distance = evaluation.metrics["frechet_distance"]
+    assert distance.after < distance.before / 10
+    assert not evaluation.formless
+
+
 def test_a_prompt_that_cannot_take_every_value_keeps_its_mix():
     base, (data, styles) = Mixture(0.95), mixture_data(0.95)
     found = Environments((Factor.from_labels("style", styles),), fixed=(1,))

@@ -226,16 +226,19 @@ class PretrainedRun(PictureRun[PretrainedManifest]):
         if not isinstance(prompt, str):
             raise InvdiffError(f"explain takes one prompt, as text, and not {prompt!r}.")
         if not self.manifest.guide.shares:
-            rulings = [Ruling("balance", "the paper's recipes act on every prompt")] * len(self.manifest.factors)
+            ruling = Ruling("balance", "the paper's recipes act on every prompt")
         elif self.scope:
-            rulings = self.scope.read(tidy(prompt))
-        elif (number := self._find_prompt(prompt)) is None and self.prompts != [NO_PROMPT]:
-            rulings = [Ruling("unrelated", "the guide was not fitted on it")] * len(self.manifest.factors)
+            rulings = zip(self.manifest.factors, self.scope.read(tidy(prompt)), strict=True)
+            return {one.source: ruling for one, ruling in rulings}
+        elif self.prompts == [NO_PROMPT]:
+            ruling = Ruling("balance", "the model takes no prompts, and the guide acts on every picture")
+        elif (number := self._find_prompt(prompt)) is None:
+            ruling = Ruling("unrelated", "the guide was not fitted on it")
         elif number in self.manifest.guide.kept:
-            rulings = [Ruling("kept", "it is one of the kept prompts")] * len(self.manifest.factors)
+            ruling = Ruling("kept", "it is one of the kept prompts")
         else:
-            rulings = [Ruling("balance", "the guide was fitted on it")] * len(self.manifest.factors)
-        return {one.source: ruling for one, ruling in zip(self.manifest.factors, rulings, strict=True)}
+            ruling = Ruling("balance", "the guide was fitted on it")
+        return {one.source: ruling for one in self.manifest.factors}
 
     def reworded(self, prompt: str) -> list[str]:
         """What a guide of words gives the model in the place of `prompt`. Any other guide gives the prompt itself."""

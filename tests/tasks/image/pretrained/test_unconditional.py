@@ -37,6 +37,8 @@ def test_a_fit_learns_a_condition_and_exports_only_what_is_wanted(ddpm, bars, tm
     run = invdiff.load(fit_unchecked(data=bars, out=tmp_path / "run", **options).path)
     assert run.manifest.guide.network == "condition"
     assert run.findings[0].endswith("% 'blue'. The aim is 0%.")
+    assert any("It aims at 100% 'red'." in one for one in run.findings)
+    assert "takes no prompts" in run.explain("a gull")["ground"].reason
     assert run.manifest.guide.shares == [[[0, 1]]]
     (option,) = json.loads((run.path / "guide.json").read_text())["other_prompts"]
     assert option["environment"] == ["red"]
