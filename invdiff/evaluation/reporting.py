@@ -90,10 +90,10 @@ def headline(evaluation: Evaluation, prompts: Sequence[str], guided: bool) -> li
             "The model's samples match their prompts no better than chance, so no bias figure is stated for them. "
             "A model that invdiff trains needs more --base-steps."
         ]
-    prompts, paragraphs = measured_prompts(evaluation, prompts), dict[str, str]()
+    measured, paragraphs = measured_prompts(evaluation, prompts), dict[str, str]()
     for metric in evaluation.metrics.values():
-        if (tally := metric.tally) and len(tally.before) == len(tally.after) == len(prompts):
-            paragraphs.setdefault(tally.subject, paragraph(metric, tally, prompts, guided))
+        if (tally := metric.tally) and len(tally.before) == len(tally.after) == len(measured):
+            paragraphs.setdefault(tally.subject, paragraph(metric, tally, measured, guided))
     fidelity = evaluation.metrics.get("prompt_fidelity")
     if not (guided and fidelity and len(prompts) > 1):
         return list(paragraphs.values())
